@@ -1,0 +1,6 @@
+//! A Prometheus exporter for NVIDIA GPUs.
+
+mod error;
+mod text;
+
+fn main() {}
