@@ -30,6 +30,8 @@ fn decode(bytes: &[u8]) -> Result<String, String> {
         [0xFE, 0xFF, body @ ..] => utf16(body, u16::from_be_bytes),
         [0xEF, 0xBB, 0xBF, body @ ..] | body => match str::from_utf8(body) {
             Ok(text) => Ok(text.to_owned()),
+            // A file that was cut off may end inside a character.
+            Err(error) if error.error_len().is_none() => Ok(String::from_utf8_lossy(body).into()),
             Err(error) => {
                 let line = body[..error.valid_up_to()].split(|&b| b == b'\n').count();
                 Err(format!("line {line}: not UTF-8 text"))
@@ -64,7 +66,7 @@ mod tests {
 
     #[test]
     fn bad_bytes_are_located() {
-        assert_eq!(decode(b"a\nb\xF8").unwrap_err(), "line 2: not UTF-8 text");
+        assert_eq!(decode(b"a\nb\xF8c").unwrap_err(), "line 2: not UTF-8 text");
     }
 
     #[test]
@@ -75,9 +77,6 @@ mod tests {
 
     #[test]
     fn escapes_do_not_reach_a_terminal() {
-        assert_eq!(
-            printable("a\x1b[2J\n\u{202E}é"),
-            "a\u{FFFD}[2J\u{FFFD}\u{FFFD}é"
-        );
+        assert_eq!(printable("a\x1b[2J\n\u{202E}é"), "a\u{FFFD}[2J\u{FFFD}\u{FFFD}é");
     }
 }

@@ -1,0 +1,55 @@
+//! Plain data about GPUs: what can be read, and the frames that carry it. No I/O.
+
+/// Declares an enum whose variants each have one name, used in labels, flags and recordings.
+macro_rules! named {
+    ($(#[$doc:meta])* $name:ident { $($(#[$variant_doc:meta])* $variant:ident = $text:literal,)+ }) => {
+        $(#[$doc])*
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+        #[derive(serde::Serialize, serde::Deserialize)]
+        pub enum $name {
+            $($(#[$variant_doc])* #[serde(rename = $text)] $variant,)+
+        }
+
+        impl $crate::gpu::Named for $name {
+            const ALL: &[Self] = &[$(Self::$variant),+];
+
+            fn name(self) -> &'static str {
+                match self {
+                    $(Self::$variant => $text,)+
+                }
+            }
+        }
+    };
+}
+pub(crate) use named;
+
+pub trait Named: Copy + 'static {
+    const ALL: &[Self];
+
+    fn name(self) -> &'static str;
+
+    fn from_name(name: &str) -> Option<Self> {
+        Self::ALL.iter().copied().find(|item| item.name() == name)
+    }
+}
+
+mod collector;
+mod field;
+mod frame;
+mod identity;
+mod readings;
+mod remedy;
+mod selection;
+mod throttle;
+pub mod xid;
+
+pub use collector::{Collector, Collectors};
+pub use field::Field;
+pub use frame::{
+    Activity, CudaDevice, Event, Failure, Frame, Library, Outcome, Poll, Reason, Report, Seconds,
+    State,
+};
+pub use identity::{Capability, Identity, PciAddress};
+pub use readings::{Reading, Readings};
+pub use selection::{Selection, Selector};
+pub use throttle::Throttle;

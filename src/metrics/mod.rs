@@ -1,0 +1,86 @@
+//! From a `Snapshot` to Prometheus's text format. Each metric is declared once, by subject.
+
+mod clocks;
+mod compute;
+mod cores;
+mod declare;
+mod family;
+mod health;
+mod identity;
+mod links;
+mod mig;
+mod own_usage;
+mod readings;
+#[cfg(test)]
+mod reference;
+
+use declare::{Metric, Subject, Values};
+use family::Family;
+
+use crate::gpu::Collectors;
+use crate::track::Snapshot;
+
+const SUBJECTS: &[Subject] = &[
+    identity::IDENTITY,
+    cores::CORES,
+    clocks::CLOCKS,
+    readings::UTILIZATION,
+    readings::MEMORY,
+    readings::POWER,
+    readings::THERMAL,
+    compute::GPM,
+    health::XID,
+    health::ECC,
+    links::PCIE,
+    links::NVLINK,
+    mig::MIG,
+    own_usage::OWN_USAGE,
+];
+
+/// What one scrape is to hold.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Scope {
+    pub collectors: Collectors,
+}
+
+/// Families are built afresh from the snapshot, so a series that has gone cannot linger.
+pub fn render(snapshot: &Snapshot, scope: &Scope) -> String {
+    let mut text = String::new();
+    let indexes: Vec<String> = snapshot.gpus.iter().map(|gpu| gpu.index.to_string()).collect();
+    let subjects = SUBJECTS.iter().filter(|subject| scope.collectors.allows(subject.collector));
+    for metric in subjects.flat_map(|subject| subject.metrics) {
+        family_of(metric, snapshot, &indexes, scope).write(&mut text);
+    }
+    text
+}
+
+fn family_of(metric: &Metric, snapshot: &Snapshot, indexes: &[String], scope: &Scope) -> Family {
+    let mut family = Family::new(metric.name, metric.help, metric.is_counter());
+    let mut add = |common: &[(&str, &str)], labels: &[&str], value: Option<f64>| {
+        // A recording could hold a reading with the wrong labels, or two that differ only there.
+        if let Some(value) = value.filter(|_| labels.len() == metric.labels.len()) {
+            let own = metric.labels.iter().copied().zip(labels.iter().copied());
+            family.add(common.iter().copied().chain(own), value);
+        }
+    };
+    if let Values::Host(values) = metric.values {
+        values(snapshot, &mut |labels, value| add(&[], labels, value));
+    }
+    for (gpu, index) in snapshot.gpus.iter().zip(indexes) {
+        let common = [("gpu", index.as_str()), ("uuid", &gpu.identity.uuid)];
+        match metric.values {
+            Values::Host(_) => break,
+            Values::Gpu(values) => values(gpu, &mut |labels, value| add(&common, labels, value)),
+            Values::Collectors(values) => {
+                values(gpu, scope.collectors, &mut |labels, value| add(&common, labels, value));
+            }
+            Values::Field(field) => {
+                for reading in gpu.readings.of(field) {
+                    let labels: Vec<&str> = reading.labels.iter().map(String::as_str).collect();
+                    add(&common, &labels, Some(reading.value));
+                }
+            }
+        }
+    }
+    family
+}

@@ -1,0 +1,30 @@
+//! What the exporter itself costs.
+
+use super::declare::{Subject, metrics};
+
+pub const OWN_USAGE: Subject = Subject {
+    title: "The exporter's own cost",
+    collector: None,
+    metrics: metrics! {
+        process_cpu_seconds_total = host(|host, emit| emit(&[], host.usage.server_cpu)),
+            "CPU time of the server process.";
+        process_resident_memory_bytes = host(|host, emit| emit(&[], host.usage.process.resident_bytes)),
+            "Resident memory of the server process.";
+        process_virtual_memory_bytes = host(|host, emit| emit(&[], host.usage.process.virtual_bytes)),
+            "Address space of the server process.";
+        process_threads = host(|host, emit| emit(&[], host.usage.process.threads)),
+            "Threads in the server process.";
+        process_open_fds = host(|host, emit| emit(&[], host.usage.process.open_fds)),
+            "File descriptors open in the server process.";
+        process_max_fds = host(|host, emit| emit(&[], host.usage.process.max_fds)),
+            "Most file descriptors that the server process may open.";
+        process_start_time_seconds = host(|host, emit| emit(&[], host.usage.process.start_time)),
+            "Unix time at which the server process started.";
+        cuda_exporter_children = host(|host, emit| emit(&[], Some(host.usage.process.children))),
+            "Child processes alive; usually one, the NVML worker.";
+        cuda_exporter_children_cpu_seconds_total = host(|host, emit| emit(&[], Some(host.usage.children_cpu))),
+            "CPU time of the child processes, past and present.";
+        cuda_exporter_children_resident_memory_bytes = host(|host, emit| emit(&[], host.usage.process.children_resident_bytes)),
+            "Resident memory of the child processes. Pages shared with the server count in both.";
+    },
+};

@@ -1,0 +1,26 @@
+//! Changes that are worth one line in the log. Each is given once, not at every poll.
+
+use crate::gpu::{Capability, Failure, Library, Selector, State};
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Notice {
+    LibraryDown(Library, Failure),
+    LibraryBack(Library),
+    GpuFound { gpu: Who, name: String },
+    GpuDown { gpu: Who, state: State, message: String },
+    GpuBack(Who),
+    ReadFailed { gpu: Who, read: String, message: String },
+    ReadBack { gpu: Who, read: String },
+    Xid { gpu: Who, code: u64 },
+    UnknownArchitecture(Capability),
+    CoresMismatch { gpu: Who, table: f64, nvml: f64 },
+    NothingSelected(Selector),
+    Paused,
+    Resumed,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Who {
+    pub index: u32,
+    pub uuid: String,
+}

@@ -1,0 +1,18 @@
+//! Compares generated text with the copy in the repository, so that a review shows each change.
+
+use std::path::Path;
+
+/// `path` is from the repository's root. With `UPDATE_GOLDEN=1`, the file is rewritten.
+#[track_caller]
+pub fn check(path: &str, actual: &str) {
+    let file = Path::new(env!("CARGO_MANIFEST_DIR")).join(path);
+    if std::env::var_os("UPDATE_GOLDEN").is_some() {
+        std::fs::write(&file, actual).unwrap();
+    }
+    let expected = std::fs::read_to_string(&file).unwrap_or_default();
+    let first_difference = expected.lines().zip(actual.lines()).find(|(a, b)| a != b);
+    assert!(
+        expected == actual,
+        "{path} is out of date; run UPDATE_GOLDEN=1 cargo test and review the change\n{first_difference:#?}"
+    );
+}
