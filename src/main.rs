@@ -15,10 +15,6 @@ mod text;
 mod track;
 mod web;
 
-#[cfg(test)]
-#[path = "../tests/support/golden.rs"]
-mod golden;
-
 use std::io::Write;
 use std::process::ExitCode;
 

@@ -5,6 +5,7 @@ mod collectors;
 #[cfg(test)]
 mod reference;
 mod values;
+mod web;
 
 use std::path::PathBuf;
 use std::time::Duration;
@@ -12,10 +13,10 @@ use std::time::Duration;
 use clap::builder::{BoolishValueParser, PossibleValuesParser, TypedValueParser};
 use clap::{Args, CommandFactory, FromArgMatches, Parser, Subcommand};
 use collectors::CollectorFlags;
+pub use web::{HealthcheckArgs, WebOptions};
 
 use crate::gpu::Selector;
 use crate::logging;
-use crate::web::ListenAddress;
 
 /// A Prometheus exporter for NVIDIA GPUs: CUDA cores, clocks, and the compute used and lost.
 ///
@@ -40,6 +41,8 @@ pub enum Command {
     Measure(MeasureArgs),
     /// Save what the driver says, for a bug report or for --replay
     Record(RecordArgs),
+    /// Exit with status 0 if the exporter that these flags describe answers
+    Healthcheck(HealthcheckArgs),
     /// Make a running exporter let go of every device (SIGUSR1)
     Pause(TargetArgs),
     /// Make a paused exporter go on (SIGUSR2)
@@ -104,14 +107,8 @@ pub struct Options {
     #[arg(long, value_parser = BoolishValueParser::new())]
     pub demo: bool,
 
-    /// Where to listen: :port, host:port or [::1]:port; repeatable
-    #[arg(long = "web.listen-address", value_name = "ADDRESS", default_value = ":10075")]
-    #[arg(value_delimiter = ',')]
-    pub listen_addresses: Vec<ListenAddress>,
-    /// The path of the metrics
-    #[arg(long = "web.telemetry-path", value_name = "PATH", default_value = "/metrics")]
-    #[arg(value_parser = values::telemetry_path)]
-    pub telemetry_path: String,
+    #[command(flatten)]
+    pub web: WebOptions,
 
     /// How often NVML is read; at least 100ms
     #[arg(long = "poll.interval", value_name = "DURATION", default_value = "1s")]

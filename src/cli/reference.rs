@@ -24,7 +24,7 @@ fn the_table_of_flags_is_current() {
     let (before, rest) = page.split_once(START).unwrap();
     let after = rest.split_inclusive('\n').skip_while(|line| line.starts_with('|'));
     let page = format!("{before}{START}{table}{}", after.collect::<String>());
-    crate::golden::check("docs/configuration.md", &page);
+    support::golden::check("docs/configuration.md", &page);
 }
 
 #[test]

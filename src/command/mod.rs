@@ -2,6 +2,7 @@
 
 mod devices;
 mod doctor;
+mod healthcheck;
 mod measure;
 mod record;
 mod serve;
@@ -33,6 +34,7 @@ pub fn run(Cli { command, options }: Cli) -> Result<(), Error> {
         Some(Command::Doctor) => block_on(doctor::run(&options)),
         Some(Command::Measure(arguments)) => measure::run(&options, &arguments),
         Some(Command::Record(arguments)) => block_on(record::run(&options, &arguments)),
+        Some(Command::Healthcheck(arguments)) => block_on(healthcheck::run(&options, &arguments)),
         Some(Command::Pause(target)) => signal::send(target.pid, Signal::USR1),
         Some(Command::Resume(target)) => signal::send(target.pid, Signal::USR2),
         Some(Command::Completions { shell }) => {

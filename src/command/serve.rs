@@ -22,8 +22,9 @@ pub async fn run(options: &Options) -> Result<(), Error> {
     let mut resume = listen_for(SignalKind::user_defined2())?;
 
     let session = Session::new(options)?;
-    let listeners = web::bind(&options.listen_addresses).await?;
-    let router = web::router(Arc::clone(&session.live), scope(options), &options.telemetry_path);
+    let listeners = web::bind(&options.web.listen_addresses).await?;
+    let router =
+        web::router(Arc::clone(&session.live), scope(options), &options.web.telemetry_path);
     web::serve(listeners, &router);
 
     let follow_signals = async {

@@ -46,7 +46,7 @@ fn reference() -> String {
 
 #[test]
 fn the_reference_is_current() {
-    crate::golden::check("docs/metrics.md", &reference());
+    support::golden::check("docs/metrics.md", &reference());
 }
 
 #[test]

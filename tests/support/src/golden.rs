@@ -5,7 +5,7 @@ use std::path::Path;
 /// `path` is from the repository's root. With `UPDATE_GOLDEN=1`, the file is rewritten.
 #[track_caller]
 pub fn check(path: &str, actual: &str) {
-    let file = Path::new(env!("CARGO_MANIFEST_DIR")).join(path);
+    let file = Path::new(env!("CARGO_MANIFEST_DIR")).join("../..").join(path);
     if std::env::var_os("UPDATE_GOLDEN").is_some() {
         std::fs::write(&file, actual).unwrap();
     }
