@@ -1,0 +1,3 @@
+//! The real binary against the fake driver.
+
+mod golden;

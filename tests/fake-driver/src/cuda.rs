@@ -1,0 +1,125 @@
+//! libcuda: the attributes, and a kernel launch that takes as many cycles as the GPU's lanes need.
+
+use std::cell::Cell;
+use std::ffi::{CStr, c_char, c_void};
+
+use crate::call::*;
+use crate::identity::{CUDA_VERSION, pci_bus};
+use crate::scenario::{Gpu, Scenario, Slice, mig_uuid};
+
+const INVALID_VALUE: u32 = 1;
+const NO_DEVICE: u32 = 100;
+const INVALID_DEVICE: u32 = 101;
+
+thread_local! {
+    static CONTEXT: Cell<i32> = const { Cell::new(-1) };
+    static IS_FP64: Cell<bool> = const { Cell::new(false) };
+    static CYCLES: Cell<u64> = const { Cell::new(0) };
+}
+
+/// The positions that CUDA shows, by ordinal.
+fn visible(scenario: &Scenario) -> Vec<usize> {
+    let all = scenario.cuda_order.clone().unwrap_or_else(|| scenario.listed().collect());
+    let Ok(wanted) = std::env::var("CUDA_VISIBLE_DEVICES") else { return all };
+    let find = |name: &str| match name.parse::<usize>() {
+        Ok(ordinal) => all.get(ordinal).copied(),
+        Err(_) => all.iter().copied().find(|&position| scenario.gpus[position].uuid == name),
+    };
+    wanted.split(',').map_while(find).collect()
+}
+
+/// Under MIG, CUDA shows the first slice in place of the board.
+fn device(scenario: &Scenario, ordinal: i32) -> Answer<(usize, &Gpu, Option<&Slice>)> {
+    let position = *visible(scenario).get(ordinal as usize).ok_or(INVALID_DEVICE)?;
+    let gpu = &scenario.gpus[position];
+    Ok((position, gpu, gpu.slices.iter().flatten().next()))
+}
+
+fn attribute(scenario: &Scenario, id: u32, ordinal: i32) -> Answer<i32> {
+    let (position, gpu, slice) = device(scenario, ordinal)?;
+    let share =
+        std::env::var("CUDA_MPS_ACTIVE_THREAD_PERCENTAGE").map_or(100, |p| p.parse().unwrap());
+    Ok(match id {
+        1 => 1024,
+        8 => 49_152,
+        9 | 12 | 82 => 65_536,
+        10 => 32,
+        11 => i32::MAX,
+        13 => gpu.rated_mhz * 1000,
+        16 => slice.map_or(gpu.sms, |slice| slice.sms as i32) * share / 100,
+        18 => gpu.integrated.into(),
+        33 => pci_bus(position) as i32,
+        34 => 0,
+        36 => gpu.rated_memory_mhz * 1000,
+        37 => gpu.bus_width as i32,
+        38 => gpu.l2_bytes,
+        39 => gpu.threads_per_sm,
+        50 => gpu.pci_domain as i32,
+        75 => gpu.capability.0,
+        76 => gpu.capability.1,
+        81 => 233_472,
+        106 => gpu.blocks_per_sm,
+        _ => return Err(INVALID_VALUE),
+    })
+}
+
+fn uuid_bytes(text: &str) -> [u8; 16] {
+    u128::from_str_radix(&text[4..].replace('-', ""), 16).unwrap().to_be_bytes()
+}
+
+system_calls! {
+    cuInit(scenario, _flags: u32) {
+        hold_device_file();
+        visible(&scenario).first().ok_or(NO_DEVICE)?;
+    }
+    cuDriverGetVersion(_, version: &mut i32) { *version = CUDA_VERSION }
+    cuDeviceGetCount(scenario, count: &mut i32) { *count = visible(&scenario).len() as i32 }
+    cuDeviceGet(scenario, out: &mut i32, ordinal: i32) {
+        *out = device(&scenario, ordinal).and(Ok(ordinal))?;
+    }
+    cuDeviceGetAttribute(scenario, out: &mut i32, id: u32, ordinal: i32) {
+        *out = attribute(&scenario, id, ordinal)?;
+    }
+    cuDeviceGetName(scenario, text: Buffer, length: u32, ordinal: i32) {
+        let (_, gpu, slice) = device(&scenario, ordinal)?;
+        let of_slice = slice.map(|slice| format!("{} MIG {}", gpu.name, slice.profile));
+        text.write(length, of_slice.as_ref().unwrap_or(&gpu.name), !gpu.name_unterminated);
+    }
+    cuDeviceGetUuid(scenario, out: &mut [u8; 16], ordinal: i32) {
+        *out = uuid_bytes(&device(&scenario, ordinal)?.1.uuid);
+    }
+    cuDeviceGetUuid_v2(scenario, out: &mut [u8; 16], ordinal: i32) {
+        let (position, gpu, slice) = device(&scenario, ordinal)?;
+        let of_slice = slice.map(|s| mig_uuid(position, s.gpu_instance, s.compute_instance));
+        *out = uuid_bytes(of_slice.as_ref().unwrap_or(&gpu.uuid));
+    }
+    cuDeviceTotalMem_v2(scenario, bytes: &mut u64, ordinal: i32) {
+        let memory = device(&scenario, ordinal)?.1.memory;
+        *bytes = memory.map_or(1 << 37, |memory| memory.total - memory.reserved);
+    }
+
+    cuDevicePrimaryCtxRetain(_, context: &mut usize, ordinal: i32) { *context = ordinal as usize + 1 }
+    cuDevicePrimaryCtxRelease_v2(_, _ordinal: i32) {}
+    cuCtxSetCurrent(_, context: usize) { CONTEXT.set(context as i32 - 1) }
+    cuCtxSynchronize(_) {}
+    cuModuleLoadData(_, module: &mut usize, ptx: *const c_char) {
+        // SAFETY: PTX is terminated text.
+        IS_FP64.set(unsafe { CStr::from_ptr(ptx) }.to_string_lossy().contains("fma.rn.f64"));
+        *module = 1;
+    }
+    cuModuleGetFunction(_, function: &mut usize, _module: usize, _name: *const c_char) { *function = 1 }
+    cuMemAlloc_v2(_, address: &mut u64, _bytes: usize) { *address = 1 << 40 }
+    cuMemcpyDtoH_v2(_, out: &mut u64, _address: u64, _bytes: usize) { *out = CYCLES.get() }
+    cuLaunchKernel(
+        scenario, _function: usize, _x: u32, _y: u32, _z: u32, threads: u32, _ty: u32, _tz: u32,
+        _shared: u32, _stream: usize, parameters: &[*const c_void; 2], _extra: usize
+    ) {
+        const FMAS_IN_A_ROUND: u32 = 8 * 64;
+        const OVERHEAD: f64 = 1.01;
+        // SAFETY: the kernel's second parameter is its count of rounds.
+        let rounds = unsafe { *parameters[1].cast::<u32>() };
+        let (fp32, fp64) = device(&scenario, CONTEXT.get())?.1.lanes;
+        let fmas = f64::from(threads * FMAS_IN_A_ROUND) * f64::from(rounds);
+        CYCLES.set((fmas / if IS_FP64.get() { fp64 } else { fp32 } * OVERHEAD) as u64);
+    }
+}

@@ -1,0 +1,70 @@
+//! The processes on a GPU.
+
+use nvml_wrapper_sys::bindings::{nvmlProcessInfo_t, nvmlProcessUtilizationSample_t};
+use serde::Deserialize;
+
+use crate::call::*;
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Process {
+    pub pid: u32,
+    pub memory: u64,
+    /// In percent.
+    pub sm: u32,
+    /// Any of `compute`, `graphics` and `mps`; only `compute` if empty.
+    pub lists: Vec<String>,
+    /// The GPU instance and the compute instance.
+    pub slice: Option<(u32, u32)>,
+}
+
+fn fill<T>(answers: Vec<T>, count: &mut u32, out: Array<T>) -> Answer {
+    let room = out.items(std::mem::replace(count, answers.len() as u32) as usize);
+    if room.len() < answers.len() {
+        return Err(INSUFFICIENT_SIZE);
+    }
+    room.iter_mut().zip(answers).for_each(|(place, answer)| *place = answer);
+    Ok(())
+}
+
+fn list(gpu: &Device, name: &str) -> Vec<nvmlProcessInfo_t> {
+    let is_listed = |process: &&Process| match &process.lists[..] {
+        [] => name == "compute",
+        lists => lists.iter().any(|list| list == name),
+    };
+    let describe = |process: &Process| {
+        let (gpuInstanceId, computeInstanceId) = process.slice.unwrap_or((u32::MAX, u32::MAX));
+        let (pid, usedGpuMemory) = (process.pid, process.memory);
+        nvmlProcessInfo_t { pid, usedGpuMemory, gpuInstanceId, computeInstanceId }
+    };
+    gpu.processes.iter().filter(is_listed).map(describe).collect()
+}
+
+device_calls! {
+    nvmlDeviceGetComputeRunningProcesses_v3(gpu, count: &mut u32, out: Array<nvmlProcessInfo_t>) {
+        fill(list(&gpu, "compute"), count, out)?;
+    }
+    nvmlDeviceGetGraphicsRunningProcesses_v3(gpu, count: &mut u32, out: Array<nvmlProcessInfo_t>) {
+        fill(list(&gpu, "graphics"), count, out)?;
+    }
+    nvmlDeviceGetMPSComputeRunningProcesses_v3(gpu, count: &mut u32, out: Array<nvmlProcessInfo_t>) {
+        fill(list(&gpu, "mps"), count, out)?;
+    }
+    nvmlDeviceGetProcessUtilization(
+        gpu, out: Array<nvmlProcessUtilizationSample_t>, count: &mut u32, _after: u64
+    ) {
+        let sample = |process: &Process| nvmlProcessUtilizationSample_t {
+            pid: process.pid,
+            timeStamp: (now() * 1e6) as u64,
+            smUtil: process.sm,
+            memUtil: 0,
+            encUtil: 0,
+            decUtil: 0,
+        };
+        let busy = gpu.whole()?.processes.iter().filter(|process| process.sm > 0);
+        match busy.map(sample).collect::<Vec<_>>() {
+            samples if samples.is_empty() => return Err(NOT_FOUND),
+            samples => fill(samples, count, out)?,
+        }
+    }
+}
