@@ -22,7 +22,7 @@ groups:
         expr: |
           max by (uuid, name) (
             rate(cuda_sm_cycles_total[5m])
-            * on (job, instance, uuid) group_left (name) cuda_gpu_info{uuid!=""}
+            * on (job, instance, uuid) group_left (name) cuda_gpu_info{name!=""}
             and on (uuid) uuid:cuda_busy_seconds:rate5m > 0.9
             unless on (job, instance) cuda_exporter_replay == 1
           )
@@ -55,7 +55,7 @@ groups:
         expr: |
           cuda_driver_up{library="nvml"} == 0
           unless on (job, instance) (
-            cuda_driver_failure_info{library="nvml", reason="not_found"}
+            cuda_driver_failure_info{library="nvml", reason=~"not_found|not_loaded|no_device"}
             and on (job, instance) cuda_driver_up{library="cuda"} == 1
           )
           unless on (job, instance) cuda_exporter_replay + cuda_exporter_paused > 0
