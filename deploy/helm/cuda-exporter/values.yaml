@@ -1,0 +1,142 @@
+# docs/kubernetes.md says what each option needs from the cluster.
+
+image:
+  # No image is published. Build the Dockerfile, push it, and name it here.
+  repository: cuda-exporter
+  # Empty for the chart's appVersion.
+  tag: ""
+  # sha256:..., which takes the place of the tag.
+  digest: ""
+  pullPolicy: IfNotPresent
+imagePullSecrets: []
+
+nameOverride: ""
+fullnameOverride: ""
+
+# The RuntimeClass of NVIDIA's runtime, usually "nvidia". Empty where it is the nodes' default.
+runtimeClassName: ""
+# NVIDIA_VISIBLE_DEVICES. It shows the GPUs without taking one from the scheduler.
+visibleDevices: all
+
+port: 10075
+# Also opens that port on the node's own address.
+hostPort: false
+
+# Also serves dcgm-exporter's names: dcgm, dcgm-4.9, or both.
+compat: []
+# More flags, such as --poll.interval=500ms.
+extraArgs: []
+
+workloads:
+  # Which pod each GPU is assigned to. Runs as root, to open the kubelet's socket.
+  allocation:
+    enabled: false
+    # On the node.
+    kubeletSocket: /var/lib/kubelet/pod-resources/kubelet.sock
+  # Each pod's memory, busy time and energy. Uses the node's PID namespace.
+  observed:
+    enabled: false
+
+# Reads MIG slices. Adds the SYS_ADMIN capability, which NVIDIA's runtime asks for.
+mig:
+  enabled: false
+
+tls:
+  # A Secret with tls.crt and tls.key. Naming one turns HTTPS on.
+  secretName: ""
+  # Admits only clients whose certificate is signed by that Secret's ca.crt.
+  requireClientCertificate: false
+# User names and the bcrypt hashes of their passwords. Naming one turns passwords on.
+basicAuthUsers: {}
+
+service:
+  enabled: true
+  portName: metrics
+  labels: {}
+  annotations: {}
+
+# Enable this or podMonitor. Both need the Prometheus Operator, and set the instance and node
+# labels to the node's name.
+serviceMonitor:
+  enabled: false
+  # Whatever your Prometheus selects monitors by, such as release: kube-prometheus-stack.
+  labels: {}
+  # Empty for Prometheus's own.
+  interval: ""
+  scrapeTimeout: ""
+  # Keeps the pod, namespace and container labels of the compat series from becoming exported_*.
+  honorLabels: false
+  relabelings: []
+  metricRelabelings: []
+  # With TLS, empty means: trust the Secret's ca.crt, for the name FULLNAME.NAMESPACE.svc.
+  tlsConfig: {}
+  # With passwords: username and password, each the name and key of a Secret.
+  basicAuth: {}
+
+# As serviceMonitor.
+podMonitor:
+  enabled: false
+  labels: {}
+  interval: ""
+  scrapeTimeout: ""
+  honorLabels: false
+  relabelings: []
+  metricRelabelings: []
+  tlsConfig: {}
+  basicAuth: {}
+
+# The alert and recording rules, for the Prometheus Operator.
+prometheusRule:
+  enabled: false
+  labels: {}
+  # Names of alerts to leave out.
+  disabledAlerts: []
+
+# A ConfigMap for each dashboard, for the sidecar of Grafana's chart.
+dashboards:
+  enabled: false
+  # Empty for the release's.
+  namespace: ""
+  labels:
+    grafana_dashboard: "1"
+  annotations: {}
+
+serviceAccount:
+  create: true
+  # Empty for the release's full name, or for "default" if it is not created.
+  name: ""
+  annotations: {}
+# Made only for the workloads options.
+rbac:
+  create: true
+
+# No CPU limit: throttling would delay the polls.
+resources:
+  requests:
+    cpu: 10m
+    memory: 64Mi
+  limits:
+    memory: 256Mi
+
+# With neither of these, it runs on the nodes that the GPU Operator or Node Feature Discovery has
+# labelled as having NVIDIA hardware.
+nodeSelector: {}
+affinity: {}
+tolerations:
+  - key: nvidia.com/gpu
+    operator: Exists
+    effect: NoSchedule
+priorityClassName: ""
+updateStrategy:
+  type: RollingUpdate
+  rollingUpdate:
+    maxUnavailable: 10%
+
+podLabels: {}
+podAnnotations: {}
+# Each is merged over what the options above need. A null removes a field.
+podSecurityContext: {}
+securityContext: {}
+extraEnv: []
+extraVolumes: []
+extraVolumeMounts: []
