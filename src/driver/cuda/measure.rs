@@ -117,6 +117,8 @@ fn launch(
 
 /// The driver compiles this for any GPU from Maxwell on, with no toolkit. The chains start from
 /// the thread's id and their sum is stored, so that the compiler can neither fold nor drop them.
+/// The clock is read outside the two barriers: inside, a warp can wait for most of the run before
+/// it gets its first turn.
 fn ptx(float: &str) -> String {
     let each = |line: &dyn Fn(u32) -> String| (0..CHAINS).map(line).collect::<String>();
     let seed = each(&|n| format!("add.u32 %id, %id, 1;\ncvt.rn.{float}.u32 %x{n}, %id;\n"));
@@ -139,8 +141,8 @@ fn ptx(float: &str) -> String {
             mov.u32 %id, %tid.x;
             cvt.rn.{float}.u32 %step, %id;
             {seed}
-            bar.sync 0;
             mov.u64 %start, %clock64;
+            bar.sync 0;
         again:
             {steps}
             sub.u32 %left, %left, 1;
