@@ -10,6 +10,7 @@ use crate::clock;
 use crate::gpu::{Frame, Named, Seconds, xid};
 use crate::source::{Children, Usage};
 use crate::track::{Notice, Settings, Snapshot, Tracker, Who};
+use crate::workload::{Finding, Plan};
 
 /// With no frames, only the exporter's own usage changes.
 const OLDEST_SNAPSHOT: Seconds = 5.0;
@@ -31,8 +32,8 @@ struct Inner {
 }
 
 impl Live {
-    pub fn new(settings: Settings, children: Children) -> Self {
-        let tracker = Tracker::new(settings, clock::now());
+    pub fn new(settings: Settings, plan: Plan, children: Children) -> Self {
+        let tracker = Tracker::new(settings, clock::now()).with_plan(plan);
         Self {
             inner: Mutex::new(Inner {
                 tracker,
@@ -59,6 +60,17 @@ impl Live {
         if inner.tracker.next_deadline().is_some_and(|deadline| deadline < inner.alarm) {
             self.earlier_deadline.notify_one();
         }
+    }
+
+    pub fn learn(&self, finding: Finding) {
+        let mut inner = self.lock();
+        inner.tracker.learn(clock::now(), finding);
+        inner.snapshot = None;
+        self.publish(&mut inner.tracker);
+    }
+
+    pub fn knows_owners(&self) -> bool {
+        self.lock().tracker.knows_owners()
     }
 
     fn expire(&self, inner: &mut Inner, now: Seconds) {
@@ -176,6 +188,21 @@ fn log(notice: Notice) {
             "the table and NVML disagree on the core count"
         ),
         Notice::NothingSelected(selector) => warn!(%selector, "--gpu matches no GPU"),
+        Notice::LookupFailed { lookup, message } => warn!(
+            lookup = lookup.name(),
+            error = message,
+            remedy = lookup.remedy(),
+            "workload lookup is failing"
+        ),
+        Notice::LookupBack(lookup) => info!(lookup = lookup.name(), "workload lookup works again"),
+        Notice::UnknownDevice(id) => warn!(id, "the kubelet names a device that matches no GPU"),
+        Notice::PodGpu(uuid) => info!(uuid, "GPU belongs to this pod"),
+        Notice::PodUnclear(problem) => warn!(
+            reason = problem.name(),
+            error = problem.explanation(),
+            remedy = problem.remedy(),
+            "cannot tell which GPUs are this pod's"
+        ),
         Notice::Paused => info!("paused until SIGUSR2"),
         Notice::Resumed => info!("resumed"),
     }

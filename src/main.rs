@@ -14,6 +14,7 @@ mod source;
 mod text;
 mod track;
 mod web;
+mod workload;
 
 use std::io::Write;
 use std::process::ExitCode;

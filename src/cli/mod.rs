@@ -6,6 +6,7 @@ mod collectors;
 mod reference;
 mod values;
 mod web;
+mod workload;
 
 use std::path::PathBuf;
 use std::time::Duration;
@@ -14,6 +15,7 @@ use clap::builder::{BoolishValueParser, PossibleValuesParser, TypedValueParser};
 use clap::{Args, CommandFactory, FromArgMatches, Parser, Subcommand};
 use collectors::CollectorFlags;
 pub use web::{HealthcheckArgs, WebOptions};
+use workload::WorkloadOptions;
 
 use crate::gpu::Selector;
 use crate::logging;
@@ -130,6 +132,8 @@ pub struct Options {
     /// Only these GPUs: indexes, UUIDs or PCI addresses, comma-separated
     #[arg(long, value_name = "GPUS", default_value = "all", value_delimiter = ',')]
     pub gpu: Vec<Selector>,
+    #[command(flatten)]
+    pub workload: WorkloadOptions,
     /// Exit with status 1 when the driver, or every GPU, has been down this long
     #[arg(long = "driver.exit-after", value_name = "DURATION", default_value = "never")]
     #[arg(value_parser = values::duration_or_never)]
@@ -140,7 +144,7 @@ pub struct Options {
     /// YAML rows that add to or correct the architecture table
     #[arg(long = "architectures.file", value_name = "FILE")]
     pub architectures_file: Option<PathBuf>,
-    /// The host's procfs
+    /// The host's procfs, for naming processes and their owners
     #[arg(long = "path.procfs", value_name = "FOLDER", default_value = "/proc")]
     pub procfs: PathBuf,
 

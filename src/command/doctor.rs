@@ -24,6 +24,7 @@ pub async fn run(options: &Options) -> Result<(), Error> {
     for gpu in &snapshot.gpus {
         report.gpu(gpu, options.collectors.0);
     }
+    report.owners(&snapshot);
     if snapshot.gpus.is_empty() && report.faults == 0 {
         report.fault("\nNo GPU is selected", "Check --gpu against nvidia-smi -L.");
     }
@@ -57,6 +58,23 @@ impl Report {
                 self.fault(&finding, &failure.reason.remedy(library));
             }
             None => self.text += &format!("{name}: not needed by the enabled collectors\n"),
+        }
+    }
+
+    fn owners(&mut self, snapshot: &Snapshot) {
+        for (lookup, health) in &snapshot.lookups {
+            let title = format!("\nLookup of {}", lookup.name());
+            match &health.error {
+                Some(error) => {
+                    self.fault(&format!("{title}: failed: {}", printable(error)), lookup.remedy());
+                }
+                None => self.text += &format!("{title}: works\n"),
+            }
+        }
+        if let Some(problem) = snapshot.pod.and_then(|pod| pod.problem) {
+            let (reason, explanation) = (problem.name(), problem.explanation());
+            let finding = format!("\nThis pod's GPUs: not found ({reason}): {explanation}");
+            self.fault(&finding, problem.remedy());
         }
     }
 
@@ -111,6 +129,7 @@ fn why_unsupported(collector: Collector) -> &'static str {
         Collector::Ecc => "This GPU has no ECC.",
         Collector::Nvlink => "This GPU has no NVLink that the driver can see.",
         Collector::Mig => "This GPU has no MIG.",
+        Collector::Process | Collector::Workload => "Process lists need driver 510 or later.",
         _ => "The driver does not give it here; a vGPU guest often lacks it.",
     }
 }

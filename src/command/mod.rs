@@ -1,5 +1,6 @@
 //! One file for each command.
 
+mod attribution;
 mod devices;
 mod doctor;
 mod healthcheck;

@@ -7,6 +7,7 @@ use std::time::Duration;
 use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio::sync::watch;
 
+use super::attribution;
 use crate::arch::{self, Table};
 use crate::cli::Options;
 use crate::error::Error;
@@ -15,6 +16,7 @@ use crate::live::Live;
 use crate::metrics::Scope;
 use crate::source::{Children, Driver, Recording, Sink, Source, recording};
 use crate::track::{self, Snapshot};
+use crate::workload::Lookups;
 use crate::{driver, text};
 
 pub struct Session {
@@ -22,6 +24,8 @@ pub struct Session {
     pub paused: watch::Sender<bool>,
     source: Source,
     children: Children,
+    lookups: Lookups,
+    timeout: Duration,
 }
 
 impl Session {
@@ -36,8 +40,10 @@ impl Session {
             timeout: options.timeout.as_secs_f64(),
             replay: matches!(source, Source::Replay(_)),
         };
-        let live = Arc::new(Live::new(settings, children.clone()));
-        Ok(Self { live, paused: watch::Sender::new(false), source, children })
+        let (plan, sources) = attribution::plan(options, settings.replay)?;
+        let live = Arc::new(Live::new(settings, plan, children.clone()));
+        let (lookups, timeout) = (Lookups::new(sources), options.timeout);
+        Ok(Self { live, paused: watch::Sender::new(false), source, children, lookups, timeout })
     }
 
     /// Follows the GPUs until `work` ends.
@@ -55,12 +61,18 @@ impl Session {
     }
 
     async fn run_into<T>(&self, sink: Sink<'_>, work: impl Future<Output = T>) -> T {
+        let sink = |frame| {
+            self.lookups.see(&frame);
+            sink(frame);
+        };
+        let learn = |finding| self.live.learn(finding);
         let result = tokio::select! {
             // The source goes first, so that a library that times out together with the wait for
             // readiness has its reason in place.
             biased;
-            never = self.source.run(sink, self.paused.subscribe()) => never,
+            never = self.source.run(&sink, self.paused.subscribe()) => never,
             never = self.live.keep_time() => never,
+            never = self.lookups.run(&learn) => never,
             result = work => result,
         };
         // A child that outlasts this is stuck in the kernel, and ends when its call does.
@@ -68,10 +80,17 @@ impl Session {
         result
     }
 
-    /// The snapshot once the first attempts at both libraries have ended.
+    /// The snapshot once the first attempts at both libraries, and at naming owners, have ended.
     pub async fn first_look(&self) -> Arc<Snapshot> {
         self.run(async {
             self.live.ready().await;
+            let named = async {
+                while !self.live.knows_owners() {
+                    tokio::time::sleep(Duration::from_millis(5)).await;
+                }
+            };
+            // Longer than a request may take, so that one that times out is shown as failed.
+            let _ = tokio::time::timeout(self.timeout + Duration::from_secs(1), named).await;
             self.live.snapshot()
         })
         .await
@@ -87,7 +106,7 @@ pub fn driver_settings(options: &Options) -> driver::Settings {
         libraries: options.nvml_libraries.clone(),
         procfs: options.procfs.clone(),
         interval: options.interval.as_secs_f64(),
-        collectors: options.collectors.0,
+        collectors: attribution::driver_collectors(options),
         selection: Selection(options.gpu.clone()),
     }
 }

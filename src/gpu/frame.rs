@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Collector, Identity, Reading};
+use super::{Collector, Identity, ProcessNews, Reading};
 
 /// A moment on the monotonic clock, or a span of it.
 pub type Seconds = f64;
@@ -73,6 +73,8 @@ pub struct Poll {
     /// Drained from the driver's buffer of 20 ms samples.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub milliwatts: Vec<u32>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub processes: Vec<ProcessNews>,
 }
 
 /// The result of one read. It stands until the next report of the same name replaces it whole.

@@ -37,6 +37,7 @@ mod collector;
 mod field;
 mod frame;
 mod identity;
+mod process;
 mod readings;
 mod remedy;
 mod selection;
@@ -50,6 +51,7 @@ pub use frame::{
     State,
 };
 pub use identity::{Capability, Identity, PciAddress};
+pub use process::{Process, ProcessNews};
 pub use readings::{Reading, Readings};
 pub use selection::{Selection, Selector};
 pub use throttle::Throttle;

@@ -13,6 +13,7 @@ mod own_usage;
 mod readings;
 #[cfg(test)]
 mod reference;
+mod workloads;
 
 use declare::{Metric, Subject, Values};
 use family::Family;
@@ -34,6 +35,9 @@ const SUBJECTS: &[Subject] = &[
     links::PCIE,
     links::NVLINK,
     mig::MIG,
+    workloads::WORKLOADS,
+    workloads::PROCESSES,
+    workloads::SIDECAR,
     own_usage::OWN_USAGE,
 ];
 

@@ -10,6 +10,7 @@ mod usage;
 
 use tokio::sync::watch;
 
+pub use backoff::Backoff;
 pub use child::Children;
 pub use recording::Recording;
 pub use usage::Usage;

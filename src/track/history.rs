@@ -76,6 +76,15 @@ impl History {
         Who { index: self.index, uuid: self.identity.uuid.clone() }
     }
 
+    /// As of the latest poll, however long ago that was.
+    pub fn latest(&self) -> &Readings {
+        &self.current
+    }
+
+    pub fn count_rejected(&mut self, readings: u64) {
+        self.rejected += readings;
+    }
+
     /// A worker has opened the GPU, so a new series of polls begins.
     pub fn reopen(&mut self, identity: Identity, table: &Table) {
         self.identity = identity.or(&self.identity);
@@ -272,6 +281,9 @@ impl History {
             collectors,
             readings: if polled { &self.current } else { &self.facts }.clone(),
             xids: self.xids.clone(),
+            allocations: Vec::new(),
+            allocations_omitted: None,
+            observed: None,
         }
     }
 }

@@ -12,6 +12,7 @@ mod screen;
 mod snapshot;
 #[cfg(test)]
 mod tests;
+mod workloads;
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -19,12 +20,15 @@ use history::History;
 pub use notice::{Notice, Who};
 use roster::Roster;
 pub use snapshot::{Gpu, Snapshot, XidTally};
+use workloads::Workloads;
+pub use workloads::{Allocation, Observed, Owner, PodProblem, PodSelection, Workload};
 
 use crate::arch::Table;
 use crate::gpu::{
     Capability, CudaDevice, Event, Failure, Field, Frame, Library, Reason, Seconds, Selection,
     Selector, State,
 };
+use crate::workload::{Finding, Plan};
 
 pub struct Settings {
     pub table: Table,
@@ -44,6 +48,7 @@ pub struct Tracker {
     /// CUDA's devices as GPUs in their own right, for when NVML knows none.
     cuda_only: Vec<History>,
     cuda_skipped: bool,
+    workloads: Workloads,
     /// All of the snapshot that is not about one GPU.
     host: Snapshot,
     /// Faults that have been logged and have not yet ended.
@@ -64,11 +69,37 @@ impl Tracker {
             cuda_devices: Vec::new(),
             cuda_only: Vec::new(),
             cuda_skipped: false,
+            workloads: Workloads::default(),
             logged_faults: BTreeMap::new(),
             warned_capabilities: BTreeSet::new(),
             warned_mismatches: BTreeSet::new(),
             notices: Vec::new(),
         }
+    }
+
+    /// For a tracker that is also to be told who uses the GPUs.
+    pub fn with_plan(self, plan: Plan) -> Self {
+        Self { workloads: Workloads::new(plan), ..self }
+    }
+
+    pub fn learn(&mut self, at: Seconds, finding: Finding) {
+        self.workloads.learn(at, finding, &self.settings, &mut self.notices);
+        self.review_workloads();
+    }
+
+    fn review_workloads(&mut self) {
+        if self.workloads.needs_review() {
+            let mut workloads = std::mem::take(&mut self.workloads);
+            let mut notices = Vec::new();
+            workloads.review(&self.visible_gpus(), self.host.ready, &mut notices);
+            self.workloads = workloads;
+            self.notices.append(&mut notices);
+        }
+    }
+
+    /// Every owner that can be named so far has been.
+    pub fn knows_owners(&self) -> bool {
+        self.workloads.is_settled()
     }
 
     /// `unix_offset` turns the frame's time into Unix time.
@@ -89,6 +120,7 @@ impl Tracker {
             Event::Down { library, failure } => self.see_failure(library, failure),
             Event::GpuCount(count) => roster.expect(count, first_answer_by, settings, notices),
             Event::GpuFound { index, identity } => {
+                self.workloads.reopen(&identity.uuid);
                 let cuda =
                     self.cuda_devices.iter().find(|cuda| cuda.identity.uuid == identity.uuid);
                 let gpu = roster.identify(index, identity, first_answer_by, settings, notices);
@@ -102,7 +134,8 @@ impl Tracker {
                     gpu.set_state(state, Some(&message), notices);
                 }
             }
-            Event::Poll(poll) => {
+            Event::Poll(mut poll) => {
+                let news = std::mem::take(&mut poll.processes);
                 let (index, complete) = (poll.index, poll.complete);
                 if let Some(gpu) = roster.holder(index) {
                     gpu.see_poll(
@@ -113,6 +146,7 @@ impl Tracker {
                         notices,
                     );
                     gpu.deadline = Some(at + self.interval + settings.timeout);
+                    self.workloads.see_news(at, news, gpu, settings.window);
                 }
                 // Not at `NvmlUp`: a worker that crashes in its first poll has not recovered.
                 if complete {
@@ -139,6 +173,7 @@ impl Tracker {
             }
         }
         self.check_ready(at);
+        self.review_workloads();
     }
 
     fn see_cuda(&mut self, version: Option<String>, devices: Vec<CudaDevice>) {
@@ -234,13 +269,15 @@ impl Tracker {
         let cuda = self.cuda_skipped || self.host.libraries.contains_key(&Library::Cuda);
         self.host.ready = (nvml && cuda) || now >= self.started + self.settings.timeout;
         if self.host.ready {
-            let gpus = self.snapshot().gpus;
+            self.review_workloads();
+            let gpus = self.visible_gpus();
             let is_idle = |selector: &&Selector| {
                 **selector != Selector::All
                     && !gpus.iter().any(|gpu| selector.matches(gpu.index, &gpu.identity))
             };
             let idle = self.settings.selection.0.iter().filter(is_idle);
-            self.notices.extend(idle.cloned().map(Notice::NothingSelected));
+            let idle: Vec<Notice> = idle.cloned().map(Notice::NothingSelected).collect();
+            self.notices.extend(idle);
         }
     }
 
@@ -278,6 +315,15 @@ impl Tracker {
     }
 
     fn shown(&self) -> impl Iterator<Item = (&History, State)> {
+        self.visible().filter(|(gpu, _)| self.workloads.includes(gpu))
+    }
+
+    fn visible_gpus(&self) -> Vec<&History> {
+        self.visible().map(|(gpu, _)| gpu).collect()
+    }
+
+    /// Those that `--gpu` selects, before `--gpu.pod` narrows them.
+    fn visible(&self) -> impl Iterator<Item = (&History, State)> {
         let alone = self.cuda_only_state().filter(|_| !self.cuda_only.is_empty());
         let gpus = if alone.is_some() { &self.cuda_only } else { &self.roster.gpus };
         let selected = |gpu: &&History| self.settings.selection.includes(gpu.index, &gpu.identity);
@@ -288,6 +334,8 @@ impl Tracker {
     pub fn snapshot(&self) -> Snapshot {
         let mut gpus: Vec<Gpu> = self.shown().map(|(gpu, state)| gpu.show(state)).collect();
         gpus.sort_by_key(|gpu| gpu.index);
-        Snapshot { gpus, ..self.host.clone() }
+        let mut snapshot = Snapshot { gpus, ..self.host.clone() };
+        self.workloads.show(&self.visible_gpus(), &mut snapshot);
+        snapshot
     }
 }

@@ -1,6 +1,8 @@
 //! Changes that are worth one line in the log. Each is given once, not at every poll.
 
+use super::PodProblem;
 use crate::gpu::{Capability, Failure, Library, Selector, State};
+use crate::workload::Lookup;
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Notice {
@@ -15,6 +17,11 @@ pub enum Notice {
     UnknownArchitecture(Capability),
     CoresMismatch { gpu: Who, table: f64, nvml: f64 },
     NothingSelected(Selector),
+    LookupFailed { lookup: Lookup, message: String },
+    LookupBack(Lookup),
+    UnknownDevice(String),
+    PodGpu(String),
+    PodUnclear(PodProblem),
     Paused,
     Resumed,
 }

@@ -2,8 +2,10 @@
 
 use std::collections::BTreeMap;
 
+use super::{Allocation, Observed, PodSelection};
 use crate::gpu::{Collector, Failure, Identity, Library, Outcome, Readings, Seconds, State};
 use crate::source::Usage;
+use crate::workload::{Health, Lookup};
 
 #[derive(Clone, Debug, Default)]
 pub struct Snapshot {
@@ -18,6 +20,12 @@ pub struct Snapshot {
     /// In order of index.
     pub gpus: Vec<Gpu>,
     pub usage: Usage,
+    /// With `--gpu.pod`, once there is something to say.
+    pub pod: Option<PodSelection>,
+    /// How each request to Kubernetes last went.
+    pub lookups: BTreeMap<Lookup, Health>,
+    /// Allocated devices that match no GPU; none while allocations are not known.
+    pub unknown_devices: Option<usize>,
 }
 
 #[derive(Clone, Debug)]
@@ -35,6 +43,12 @@ pub struct Gpu {
     /// Fixed facts, and also current and derived values while the state is ok.
     pub readings: Readings,
     pub xids: BTreeMap<u64, XidTally>,
+    /// Sorted, and empty unless the `workload` collector is on and the kubelet answers.
+    pub allocations: Vec<Allocation>,
+    /// Those past the cap; none while allocations are not known.
+    pub allocations_omitted: Option<usize>,
+    /// None unless the driver is asked for its processes, and lists them.
+    pub observed: Option<Observed>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]

@@ -6,7 +6,7 @@ use nvml_wrapper_sys::bindings::NvmlLib;
 use super::events::XidWatch;
 use super::gpm;
 use super::raw::{self, Answer};
-use super::reads::Slices;
+use super::reads::{Processes, Slices};
 use super::sampler::Sampler;
 use crate::gpu::{Capability, Collectors, Identity, PciAddress};
 
@@ -18,6 +18,7 @@ pub struct Gpu {
     pub sampler: Sampler,
     pub gpm: gpm::Baseline,
     pub slices: Slices,
+    pub processes: Processes,
     /// The NVLinks that gave a state when last asked.
     pub links: Vec<u32>,
     pub xid_watch: Option<XidWatch>,
@@ -34,6 +35,7 @@ impl Gpu {
             sampler: Sampler::new(collectors),
             gpm: gpm::Baseline::default(),
             slices: Slices::default(),
+            processes: Processes::default(),
             links: Vec::new(),
             xid_watch: None,
         })

@@ -149,7 +149,8 @@ impl<'a> Poller<'a> {
             _ => {
                 let now = clock::now();
                 let (activity, milliwatts) = gpu.sampler.take(now);
-                let poll = Poll { index: self.index, complete, reports, activity, milliwatts };
+                let (index, processes) = (self.index, std::mem::take(&mut gpu.processes.news));
+                let poll = Poll { index, complete, reports, activity, milliwatts, processes };
                 send_at(now, Event::Poll(poll));
                 Ok(())
             }

@@ -84,6 +84,16 @@ fn slices(gpu: &mut Gpu, sheet: &mut Sheet) {
     }
 }
 
+/// Each slice that exists now, with its UUID. `slices` reports on any call that fails here.
+pub(super) fn handles(gpu: &Gpu) -> Vec<(String, Device<'static>)> {
+    let slots = if gpu.slices.enabled { gpu.device.mig_device_count().unwrap_or(0) } else { 0 };
+    let open = |slot| {
+        let device = gpu.device.mig_device_by_index(slot).ok()?;
+        Some((raw::text(&device, &gpu.lib.nvmlDeviceGetUUID).ok()?, device))
+    };
+    (0..slots.min(MOST_SLOTS)).filter_map(open).collect()
+}
+
 fn describe(slice: &Device<'_>) -> Answer<Slice> {
     let lib = slice.nvml().lib();
     // A slice is named like "NVIDIA A100-SXM4-40GB MIG 1g.5gb".

@@ -11,6 +11,7 @@ mod mig;
 mod nvlink;
 mod pcie;
 mod power;
+mod processes;
 mod thermal;
 mod utilization;
 mod xid;
@@ -18,6 +19,7 @@ mod xid;
 pub(super) use clocks::throttle_mask;
 pub(super) use mig::Slices;
 pub use power::ENERGY_REPORT;
+pub(super) use processes::Processes;
 pub use utilization::GPM_REPORT;
 
 use super::gpu::Gpu;
@@ -68,6 +70,7 @@ pub(super) fn all() -> impl Iterator<Item = &'static Read> {
         pcie::READS,
         nvlink::READS,
         mig::READS,
+        processes::READS,
         board::READS,
     ]
     .into_iter()

@@ -1,0 +1,109 @@
+//! Whose work is on each GPU. These labels never sit on a hardware series, so a pod that comes or
+//! goes breaks no graph of the board.
+
+use super::declare::{Emit, Subject, metrics};
+use crate::gpu::{Collector, Named};
+use crate::track::{Gpu, Observed, Owner, Snapshot, Workload};
+
+pub const WORKLOADS: Subject = Subject {
+    title: "Workloads",
+    collector: Some(Collector::Workload),
+    metrics: metrics! {
+        cuda_allocation_info {workload_namespace, workload_pod, workload_container, mig_uuid} = gpu(allocations),
+            "A container that the kubelet has given the GPU or a slice of it: once, however many replicas.";
+        cuda_allocations_omitted = gpu(|gpu, emit| emit(&[], gpu.allocations_omitted.map(|count| count as f64))),
+            "Allocations past the cap of 256 series.";
+        cuda_allocation_unknown_devices = host(|host, emit| emit(&[], host.unknown_devices.map(|count| count as f64))),
+            "Allocated GPU devices whose ids match no GPU or slice that the exporter reads.";
+        cuda_workload_memory_used_bytes {workload_namespace, workload_pod, workload_container, slurm_job, user, mig_uuid}
+            = gpu(|gpu, emit| each_workload(gpu, emit, |workload| workload.bytes)),
+            "Memory that the owner's processes hold. A label that is unknown is left out.";
+        cuda_workload_busy_seconds_total {workload_namespace, workload_pod, workload_container, slurm_job, user, mig_uuid}
+            = gpu(|gpu, emit| each_workload(gpu, emit, |workload| workload.busy)),
+            "The owner's part of cuda_busy_seconds_total. Absent under MIG.";
+        cuda_workload_energy_joules_total {workload_namespace, workload_pod, workload_container, slurm_job, user, mig_uuid}
+            = gpu(|gpu, emit| each_workload(gpu, emit, |workload| workload.joules)),
+            "The board's energy, shared out by busy time. What an idle board uses goes to nobody.";
+        cuda_workloads_omitted = gpu(|gpu, emit| count(gpu, emit, |seen| seen.workloads_omitted)),
+            "Owners past the cap of 256 series. Their use is in the series that has no owner.";
+        cuda_workload_unidentified_processes = gpu(|gpu, emit| count(gpu, emit, |seen| seen.unidentified)),
+            "Processes on the GPU that could not be found in procfs. Their use is in the series that has no owner.";
+        cuda_workload_lookup_up {lookup} = host(lookups_up),
+            "1 if the latest request worked: to the kubelet, or to the API server for pods or resource_slices.";
+        cuda_workload_lookup_duration_seconds {lookup} = host(lookup_durations),
+            "How long that request took.";
+    },
+};
+
+pub const PROCESSES: Subject = Subject {
+    title: "Processes",
+    collector: Some(Collector::Process),
+    metrics: metrics! {
+        cuda_process_memory_used_bytes {pid, process_name} = gpu(processes),
+            "Memory that the process holds. The name is the kernel's, never the command line.";
+        cuda_processes = gpu(|gpu, emit| count(gpu, emit, |seen| seen.process_count)),
+            "Compute, graphics and MPS processes that the driver lists on the GPU.";
+        cuda_processes_omitted = gpu(|gpu, emit| count(gpu, emit, |seen| seen.process_count - seen.processes.len())),
+            "Processes that have no series because they are not among the 256 with the most memory.";
+    },
+};
+
+pub const SIDECAR: Subject = Subject {
+    title: "Sidecar",
+    collector: None,
+    metrics: metrics! {
+        cuda_pod_selection_success {method} = host(selection_success),
+            "With --gpu.pod, 1 once the pod's GPUs have been found.";
+        cuda_pod_selection_failure_info {reason} = host(selection_failure),
+            "Why they have not: no_gpu_visible, no_process, no_process_list, pids_not_shared, host_pids, foreign_pids, kubelet_down, not_allocated or unknown_device.";
+    },
+};
+
+fn allocations(gpu: &Gpu, emit: Emit<'_>) {
+    for it in &gpu.allocations {
+        let mig_uuid = it.mig_uuid.as_deref().unwrap_or_default();
+        emit(&[&it.namespace, &it.pod, &it.container, mig_uuid], Some(1.0));
+    }
+}
+
+fn each_workload(gpu: &Gpu, emit: Emit<'_>, value: fn(&Workload) -> Option<f64>) {
+    for workload in gpu.observed.iter().flat_map(|observed| &observed.workloads) {
+        let Owner { namespace, pod, container, slurm_job, user, mig_uuid } = &workload.owner;
+        emit(&[namespace, pod, container, slurm_job, user, mig_uuid], value(workload));
+    }
+}
+
+fn processes(gpu: &Gpu, emit: Emit<'_>) {
+    for process in gpu.observed.iter().flat_map(|observed| &observed.processes) {
+        let name = process.name.as_deref().unwrap_or_default();
+        emit(&[&process.pid.to_string(), name], process.bytes);
+    }
+}
+
+fn count(gpu: &Gpu, emit: Emit<'_>, count: fn(&Observed) -> usize) {
+    emit(&[], gpu.observed.as_ref().map(|observed| count(observed) as f64));
+}
+
+fn lookups_up(host: &Snapshot, emit: Emit<'_>) {
+    for (lookup, health) in &host.lookups {
+        emit(&[lookup.name()], Some(health.error.is_none().into()));
+    }
+}
+
+fn lookup_durations(host: &Snapshot, emit: Emit<'_>) {
+    for (lookup, health) in &host.lookups {
+        emit(&[lookup.name()], Some(health.seconds));
+    }
+}
+
+fn selection_success(host: &Snapshot, emit: Emit<'_>) {
+    if let Some(pod) = host.pod {
+        emit(&[pod.method.name()], Some(pod.problem.is_none().into()));
+    }
+}
+
+fn selection_failure(host: &Snapshot, emit: Emit<'_>) {
+    if let Some(problem) = host.pod.and_then(|pod| pod.problem) {
+        emit(&[problem.name()], Some(1.0));
+    }
+}
