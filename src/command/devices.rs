@@ -100,6 +100,9 @@ pub async fn run(options: &Options, arguments: &DevicesArgs) -> Result<(), Error
 }
 
 fn why_none(snapshot: &Snapshot) -> String {
+    if let Some(problem) = snapshot.pod.and_then(|pod| pod.problem) {
+        return format!("no GPU is selected: {}", problem.explanation());
+    }
     match snapshot.libraries.get(&Library::Nvml) {
         Some(Ok(())) => "no GPU is selected".to_owned(),
         _ => "no GPU found; cuda-exporter doctor says why".to_owned(),

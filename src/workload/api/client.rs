@@ -90,6 +90,7 @@ fn credentials(account: &Path) -> Result<(String, TlsConnector), String> {
     if roots.is_empty() {
         return Err(format!("{}: no certificate in PEM form", authority.display()));
     }
+    #[expect(deprecated, reason = "ring has no post-quantum key exchange")]
     let provider = Arc::new(rustls::crypto::ring::default_provider());
     let config = ClientConfig::builder_with_provider(provider)
         .with_safe_default_protocol_versions()

@@ -1,5 +1,7 @@
 //! The processes on a GPU.
 
+use std::cell::Cell;
+
 use nvml_wrapper_sys::bindings::{nvmlProcessInfo_t, nvmlProcessUtilizationSample_t};
 use serde::Deserialize;
 
@@ -16,13 +18,22 @@ pub struct Process {
     pub lists: Vec<String>,
     /// The GPU instance and the compute instance.
     pub slice: Option<(u32, u32)>,
+    /// Listed only once the caller's buffer has been too small this many times in a row, like a
+    /// process that starts between two calls.
+    pub after_retries: u32,
+}
+
+thread_local! {
+    static RETRIES: Cell<u32> = const { Cell::new(0) };
 }
 
 fn fill<T>(answers: Vec<T>, count: &mut u32, out: Array<T>) -> Answer {
     let room = out.items(std::mem::replace(count, answers.len() as u32) as usize);
     if room.len() < answers.len() {
+        RETRIES.set(RETRIES.get() + 1);
         return Err(INSUFFICIENT_SIZE);
     }
+    RETRIES.set(0);
     room.iter_mut().zip(answers).for_each(|(place, answer)| *place = answer);
     Ok(())
 }
@@ -37,7 +48,11 @@ fn list(gpu: &Device, name: &str) -> Vec<nvmlProcessInfo_t> {
         let (pid, usedGpuMemory) = (process.pid, process.memory);
         nvmlProcessInfo_t { pid, usedGpuMemory, gpuInstanceId, computeInstanceId }
     };
-    gpu.processes.iter().filter(is_listed).map(describe).collect()
+    let slice = gpu.slice().map(|slice| (slice.gpu_instance, slice.compute_instance));
+    let is_here = |process: &&Process| {
+        (slice.is_none() || process.slice == slice) && process.after_retries <= RETRIES.get()
+    };
+    gpu.processes.iter().filter(is_listed).filter(is_here).map(describe).collect()
 }
 
 device_calls! {

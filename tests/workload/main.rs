@@ -1,0 +1,8 @@
+//! Attribution, through the real binary: a fake driver, a procfs made of files, and a kubelet and
+//! an API server on sockets of the test's own.
+
+mod observed;
+mod procfs;
+mod sidecar;
+
+const GIB: u64 = 1 << 30;
