@@ -6,6 +6,7 @@ mod clock;
 mod command;
 mod driver;
 mod error;
+mod footprint;
 mod gpu;
 mod live;
 mod logging;

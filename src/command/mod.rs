@@ -42,7 +42,11 @@ pub fn run(Cli { command, options }: Cli) -> Result<(), Error> {
             let mut script = Vec::new();
             let name = env!("CARGO_PKG_NAME");
             clap_complete::generate(shell, &mut cli::definition(), name, &mut script);
-            print(script)
+            // For bash, clap_complete spells a hyphenated name in two ways that do not match.
+            print(
+                String::from_utf8_lossy(&script)
+                    .replace("cuda__subcmd__exporter", "cuda__exporter"),
+            )
         }
         Some(Command::Man) => {
             let mut page = Vec::new();

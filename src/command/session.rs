@@ -67,9 +67,6 @@ impl Session {
         };
         let learn = |finding| self.live.learn(finding);
         let result = tokio::select! {
-            // The source goes first, so that a library that times out together with the wait for
-            // readiness has its reason in place.
-            biased;
             never = self.source.run(&sink, self.paused.subscribe()) => never,
             never = self.live.keep_time() => never,
             never = self.lookups.run(&learn) => never,
@@ -107,6 +104,7 @@ pub fn driver_settings(options: &Options) -> driver::Settings {
         procfs: options.procfs.clone(),
         interval: options.interval.as_secs_f64(),
         collectors: attribution::driver_collectors(options),
+        avoided: Default::default(),
         selection: Selection(options.gpu.clone()),
     }
 }

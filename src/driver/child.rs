@@ -2,6 +2,7 @@
 
 use std::fs::File;
 use std::io::Write;
+use std::os::fd::{AsRawFd, RawFd};
 use std::sync::{Mutex, OnceLock, PoisonError};
 
 use rustix::process::{Pid, Signal, getppid, set_parent_process_death_signal};
@@ -74,15 +75,22 @@ pub(super) fn send(event: Event) {
 }
 
 pub(super) fn send_at(at: Seconds, event: Event) {
-    let mut line = Vec::with_capacity(4096);
-    let (Some(pipe), Ok(())) = (PIPE.get(), serde_json::to_writer(&mut line, &Frame { at, event }))
-    else {
-        exit(1)
-    };
-    line.push(b'\n');
+    let (Some(pipe), Some(line)) = (PIPE.get(), encode(&Frame { at, event })) else { exit(1) };
     if pipe.lock().unwrap_or_else(PoisonError::into_inner).write_all(&line).is_err() {
         exit(1);
     }
+}
+
+/// The pipe's descriptor and a frame's line, for a caller that cannot use `send` when it is time.
+pub(super) fn prepare(event: Event) -> Option<(RawFd, Vec<u8>)> {
+    let pipe = PIPE.get()?.lock().unwrap_or_else(PoisonError::into_inner).as_raw_fd();
+    Some((pipe, encode(&Frame { at: clock::now(), event })?))
+}
+
+fn encode(frame: &Frame) -> Option<Vec<u8>> {
+    let mut line = serde_json::to_vec(frame).ok()?;
+    line.push(b'\n');
+    Some(line)
 }
 
 /// Skips the libraries' exit handlers, which can block on a sick GPU.

@@ -2,10 +2,12 @@
 //! hang past any timeout or crash its process, and a loaded driver cannot be fully let go.
 
 pub mod child;
+mod crash;
 pub mod cuda;
 pub mod locate;
 pub mod nvml;
 
+use std::collections::BTreeSet;
 use std::ffi::c_char;
 use std::path::PathBuf;
 
@@ -23,6 +25,8 @@ pub struct Settings {
     pub interval: Seconds,
     pub collectors: Collectors,
     pub selection: Selection,
+    /// The indexes of GPUs that are not to be opened, because that crashed an earlier worker.
+    pub avoided: BTreeSet<u32>,
 }
 
 /// The text in a C buffer, which may lack its terminator or be no UTF-8.

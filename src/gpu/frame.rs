@@ -51,6 +51,10 @@ pub enum Event {
         state: State,
         message: String,
     },
+    /// A dying worker's last frame.
+    GpuCrashed {
+        index: u32,
+    },
     Poll(Poll),
     /// By UUID, because the event may come when the GPU has already lost its index.
     Xid {

@@ -3,6 +3,7 @@
 //! A worker that ends is started again. One that lives but misses a GPU is never killed on
 //! suspicion, since a new process may hang on the same GPU, or find that it can no longer open
 //! the devices. A trial worker runs beside it, and only one that reaches more GPUs ends it.
+//! After a crash in a call for one GPU, the next worker leaves that GPU to the trials.
 
 use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet};
@@ -16,6 +17,7 @@ use super::child::{Child, MOST_OF_A_KIND};
 use super::supervisor::{Inventory, announce_failure};
 use super::{Driver, Sink};
 use crate::clock;
+use crate::driver::Settings;
 use crate::gpu::{Event, Failure, Field, Frame, Library, Reason, Seconds};
 
 /// A worker that lasted this many polls was sound, so its end starts a new series of attempts.
@@ -27,6 +29,7 @@ struct Reach {
     initialised: bool,
     count: Option<u32>,
     slots: BTreeMap<u32, Slot>,
+    crashed_on: Option<u32>,
 }
 
 #[derive(Default)]
@@ -56,6 +59,7 @@ impl Reach {
             Event::GpuFound { index, identity } => {
                 return self.slots.entry(*index).or_default().uuid.clone_from(&identity.uuid);
             }
+            Event::GpuCrashed { index } => return self.crashed_on = Some(*index),
             Event::GpuIgnored { index } => (index, Standing::Ignored),
             Event::GpuDown { index, .. } => (index, Standing::Down),
             Event::Poll(poll) if poll.complete => (&poll.index, Standing::Answered(frame.at)),
@@ -81,9 +85,23 @@ impl Reach {
 
     /// It lacks a GPU that NVML counts, or one of those that have been seen before.
     fn is_impaired(&self, driver: &Driver, ever_seen: usize) -> bool {
+        self.expected().is_none_or(|count| self.answering(driver).len() < count.max(ever_seen))
+    }
+
+    fn expected(&self) -> Option<usize> {
         let ignored = self.count_of(|standing| standing == Standing::Ignored);
-        let expected = self.count.map(|count| (count as usize).saturating_sub(ignored));
-        expected.is_none_or(|expected| self.answering(driver).len() < expected.max(ever_seen))
+        Some((self.count? as usize).saturating_sub(ignored))
+    }
+
+    /// Adds the GPU that this worker crashed on. One is always left to be tried.
+    fn blame(&self, avoided: &mut BTreeSet<u32>) {
+        let (Some(index), Some(expected @ 2..)) = (self.crashed_on, self.expected()) else {
+            return;
+        };
+        if avoided.len() + 1 >= expected {
+            avoided.clear();
+        }
+        avoided.insert(index);
     }
 
     /// Whether this frame shows MIG switched on or off.
@@ -100,14 +118,19 @@ impl Reach {
 
 pub async fn supervise(driver: &Driver, sink: Sink<'_>, inventory: &watch::Sender<Inventory>) -> ! {
     let mut backoff = Backoff::new();
+    let mut settings = driver.settings.clone();
     loop {
         let started = clock::now();
         let reach = RefCell::new(Reach::default());
         let ending = tokio::select! {
-            failure = forward(driver, sink, &reach, inventory) => Some(failure),
+            failure = forward(driver, &settings, sink, &reach, inventory) => Some(failure),
             ending = find_better(driver, sink, &reach, inventory) => ending,
         };
-        let Some(failure) = ending else { continue };
+        let Some(failure) = ending else {
+            settings.avoided.clear();
+            continue;
+        };
+        reach.borrow().blame(&mut settings.avoided);
 
         inventory.send_modify(|inventory| inventory.started = true);
         announce_failure(sink, Library::Nvml, failure);
@@ -122,11 +145,12 @@ pub async fn supervise(driver: &Driver, sink: Sink<'_>, inventory: &watch::Sende
 /// Starts a worker, and passes its frames on until it ends.
 async fn forward(
     driver: &Driver,
+    settings: &Settings,
     sink: Sink<'_>,
     reach: &RefCell<Reach>,
     inventory: &watch::Sender<Inventory>,
 ) -> Failure {
-    let mut worker = match Child::start(Library::Nvml, &driver.settings, &driver.children) {
+    let mut worker = match Child::start(Library::Nvml, settings, &driver.children) {
         Ok(worker) => worker,
         Err(failure) => return failure,
     };
@@ -164,8 +188,12 @@ async fn find_better(
 ) -> Option<Failure> {
     let limit = Duration::from_secs_f64(driver.timeout);
     let is_impaired = || reach.borrow().is_impaired(driver, inventory.borrow().uuids.len());
-    sleep(limit).await;
-    if !reach.borrow().initialised {
+    let first_polls = async {
+        while !reach.borrow().heard_from_all() {
+            sleep(Duration::from_millis(250)).await;
+        }
+    };
+    if timeout(limit, first_polls).await.is_err() && !reach.borrow().initialised {
         announce_failure(sink, Library::Nvml, slow_start(driver));
     }
     let mut backoff = Backoff::new();

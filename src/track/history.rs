@@ -134,7 +134,8 @@ impl History {
 
     pub fn set_state(&mut self, state: State, problem: Option<&str>, notices: &mut Vec<Notice>) {
         let before = self.state.replace(state);
-        if before != Some(state) {
+        // A GPU that went down with its library may then turn out to have a fault of its own.
+        if before != Some(state) || (self.problem.is_none() && problem.is_some()) {
             let gpu = self.who();
             notices.extend(match (before, state, problem) {
                 (None, State::Ok, _) => Some(Notice::GpuFound {
@@ -147,8 +148,9 @@ impl History {
                 }
                 (.., None) => None,
             });
+            self.problem = None;
         }
-        self.problem = problem.map(str::to_owned);
+        self.problem = problem.map(str::to_owned).or(self.problem.take());
         if state != State::Ok {
             (self.deadline, self.settled) = (None, true);
             self.accounts.interrupt();

@@ -116,6 +116,8 @@ impl Tracker {
                 self.host.libraries.insert(Library::Nvml, Ok(()));
             }
             Event::CudaUp { cuda_version, devices } => self.see_cuda(cuda_version, devices),
+            // The worker's end follows, and the next one reports the GPU as down.
+            Event::GpuCrashed { .. } => {}
             Event::CudaSkipped => self.cuda_skipped = true,
             Event::Down { library, failure } => self.see_failure(library, failure),
             Event::GpuCount(count) => roster.expect(count, first_answer_by, settings, notices),
@@ -269,6 +271,9 @@ impl Tracker {
         let cuda = self.cuda_skipped || self.host.libraries.contains_key(&Library::Cuda);
         self.host.ready = (nvml && cuda) || now >= self.started + self.settings.timeout;
         if self.host.ready {
+            if !self.host.replay && !self.host.paused {
+                self.time_out_the_silent();
+            }
             self.review_workloads();
             let gpus = self.visible_gpus();
             let is_idle = |selector: &&Selector| {
@@ -278,6 +283,19 @@ impl Tracker {
             let idle = self.settings.selection.0.iter().filter(is_idle);
             let idle: Vec<Notice> = idle.cloned().map(Notice::NothingSelected).collect();
             self.notices.extend(idle);
+        }
+    }
+
+    /// So that whoever has waited for readiness finds a reason for all that is missing.
+    fn time_out_the_silent(&mut self) {
+        let message = format!("no answer within {}s", self.settings.timeout);
+        for gpu in self.roster.gpus.iter_mut().filter(|gpu| !gpu.settled) {
+            gpu.set_state(State::Stalled, Some(&message), &mut self.notices);
+        }
+        for (library, is_wanted) in [(Library::Nvml, true), (Library::Cuda, !self.cuda_skipped)] {
+            if is_wanted && !self.host.libraries.contains_key(&library) {
+                self.see_failure(library, Failure::new(Reason::Timeout, &message));
+            }
         }
     }
 

@@ -1,3 +1,14 @@
 //! The real binary against the fake driver.
 
+mod accounting;
+mod bad_input;
+mod commands;
+mod cores;
+mod driver_faults;
 mod golden;
+mod gpu_faults;
+mod health;
+mod lifecycle;
+mod mig;
+mod odd_values;
+mod recordings;

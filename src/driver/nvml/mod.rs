@@ -24,11 +24,12 @@ pub use reads::{ENERGY_REPORT, GPM_REPORT};
 
 use super::child::send;
 use super::{Settings, cuda_version};
-use crate::clock;
 use crate::gpu::{Event, Failure, Reason, Seconds};
+use crate::{clock, footprint};
 
 /// More than any machine has, so that a garbage count cannot start a flood of threads.
 const MOST_GPUS: u32 = 1024;
+const POLLS_OF_STARTING: f64 = 1.5;
 const POLLS_BETWEEN_COUNTS: f64 = 10.0;
 
 /// What the threads share. It lasts as long as the process.
@@ -36,6 +37,8 @@ struct Worker {
     nvml: &'static Nvml,
     settings: Settings,
     count: AtomicU32,
+    /// Counts the GPUs again when it is woken.
+    counter: thread::Thread,
     /// Every GPU is polled at whole intervals from here, so that the server wakes once for all.
     epoch: Seconds,
 }
@@ -54,7 +57,8 @@ pub fn work(settings: Settings) -> Result<Infallible, Failure> {
         interval,
     });
 
-    let worker = Worker { nvml, settings, count: AtomicU32::new(0), epoch: clock::now() };
+    let counter = thread::current();
+    let worker = Worker { nvml, settings, count: AtomicU32::new(0), counter, epoch: clock::now() };
     let worker: &'static Worker = Box::leak(Box::new(worker));
     let mut threads = 0;
     loop {
@@ -68,8 +72,12 @@ pub fn work(settings: Settings) -> Result<Infallible, Failure> {
                 Failure::new(Reason::Other, format!("cannot start a thread: {error}"))
             })?;
         }
-        threads = threads.max(count);
-        thread::sleep(Duration::from_secs_f64(interval * POLLS_BETWEEN_COUNTS));
+        if count > threads {
+            threads = count;
+            thread::sleep(Duration::from_secs_f64(interval * POLLS_OF_STARTING));
+            footprint::shed_startup_pages();
+        }
+        thread::park_timeout(Duration::from_secs_f64(interval * POLLS_BETWEEN_COUNTS));
         // A failure here says nothing about the GPUs that are open.
         count = nvml.device_count().map_or(count, |count| count.min(MOST_GPUS));
     }

@@ -12,6 +12,7 @@ use super::reads::{self, Cadence, Read};
 use super::sheet::{Sheet, is_lost};
 use crate::clock;
 use crate::driver::child::{send, send_at};
+use crate::driver::crash;
 use crate::gpu::{Event, Outcome, Poll, Report, Seconds, State};
 
 const LONGEST_RETRY: Seconds = 30.0;
@@ -38,12 +39,19 @@ pub(super) fn run(worker: &Worker, index: u32) {
     if !settings.selection.may_include(index) {
         return send(Event::GpuIgnored { index });
     }
+    if settings.avoided.contains(&index) {
+        let message = "the driver crashed in a call for this GPU".to_owned();
+        return send(Event::GpuDown { index, state: State::Failed, message });
+    }
+    crash::blame(index);
     // Kept while the GPU is down: the XID that explains a fault often comes after it.
     let mut xid_watch = None;
     let mut last_good = clock::now();
     loop {
         if index < worker.count.load(Ordering::Relaxed) {
             let fault = match Gpu::open(worker.nvml, index, settings.collectors) {
+                // The GPUs have moved down, and no GPU has this index now.
+                Err(_) if worker.nvml.device_count().is_ok_and(|count| index >= count) => None,
                 Err(error) => Some(Fault::from_error(&error)),
                 Ok(gpu) if !settings.selection.includes(index, &gpu.identity) => {
                     send(Event::GpuIgnored { index });
@@ -60,6 +68,9 @@ pub(super) fn run(worker: &Worker, index: u32) {
             if let Some(Fault { state, message }) = fault {
                 send(Event::GpuDown { index, state, message });
             }
+        } else {
+            // A GPU that takes this index has earned no backoff.
+            last_good = clock::now();
         }
         let now = clock::now();
         let pause = ((now - last_good) / 4.0).max(settings.interval).min(LONGEST_RETRY);
@@ -87,6 +98,7 @@ impl<'a> Poller<'a> {
         loop {
             let alive = gpu.device.index();
             if alive.as_ref().is_ok_and(|&index| index != self.index) {
+                self.worker.counter.unpark();
                 return None;
             }
             if let Err(fault) = self.poll(gpu, alive.err(), complete) {

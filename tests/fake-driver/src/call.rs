@@ -88,12 +88,11 @@ pub fn enter(name: &str, gpu: Option<usize>) -> Answer<Arc<Scenario>> {
 }
 
 fn segfault() {
-    // SAFETY: these calls take only numbers. The first two keep a core file from being written
-    // and Rust's stack overflow handler from swallowing the signal.
+    // SAFETY: the first call keeps a core file from being written. The second is meant to fault:
+    // nothing is mapped at that address, so it can change no memory.
     unsafe {
         libc::prctl(libc::PR_SET_DUMPABLE, 0);
-        libc::signal(libc::SIGSEGV, libc::SIG_DFL);
-        libc::raise(libc::SIGSEGV);
+        std::ptr::dangling_mut::<u8>().write_volatile(0);
     }
 }
 
