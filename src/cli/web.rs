@@ -1,6 +1,7 @@
 //! The flags of the HTTP server, and of the command that probes it.
 
 use std::path::PathBuf;
+use std::time::Duration;
 
 use clap::Args;
 use clap::builder::BoolishValueParser;
@@ -27,4 +28,12 @@ pub struct WebOptions {
 }
 
 #[derive(Args)]
-pub struct HealthcheckArgs {}
+pub struct HealthcheckArgs {
+    /// Ask /-/ready in place of /-/healthy
+    #[arg(long)]
+    pub ready: bool,
+    /// How long to wait for an answer
+    #[arg(id = "answer_timeout", long = "timeout", value_name = "DURATION", default_value = "5s")]
+    #[arg(value_parser = values::duration)]
+    pub timeout: Duration,
+}

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use sd_notify::NotifyState;
 use tokio::signal::unix::SignalKind;
 
 use super::print;
@@ -22,10 +23,7 @@ pub async fn run(options: &Options) -> Result<(), Error> {
     let mut resume = listen_for(SignalKind::user_defined2())?;
 
     let session = Session::new(options)?;
-    let listeners = web::bind(&options.web.listen_addresses).await?;
-    let router =
-        web::router(Arc::clone(&session.live), scope(options), &options.web.telemetry_path);
-    web::serve(listeners, &router);
+    let server = start_server(options, &session)?;
 
     let follow_signals = async {
         loop {
@@ -36,9 +34,15 @@ pub async fn run(options: &Options) -> Result<(), Error> {
             session.paused.send_replace(paused);
         }
     };
+    let announce_readiness = async {
+        session.live.ready().await;
+        tell_systemd(NotifyState::Ready);
+        std::future::pending().await
+    };
     let work = async {
-        tokio::select! {
-            result = follow_signals => result,
+        let result = tokio::select! {
+            never = follow_signals => never,
+            never = announce_readiness => never,
             () = stop => {
                 tracing::info!("stopping");
                 Ok(())
@@ -47,7 +51,29 @@ pub async fn run(options: &Options) -> Result<(), Error> {
                 "no GPU has answered for {} (--driver.exit-after)",
                 humantime::format_duration(options.exit_after)
             ))),
-        }
+        };
+        tell_systemd(NotifyState::Stopping);
+        server.stop().await;
+        result
     };
     session.run(work).await
+}
+
+fn start_server(options: &Options, session: &Session) -> Result<web::Server, Error> {
+    let flags = &options.web;
+    // First, so that a bad file never opens a port.
+    let config = web::Config::load(flags.config_file.as_deref())?;
+    let listeners = match flags.systemd_socket {
+        true => web::from_systemd()?,
+        false => web::bind(&flags.listen_addresses)?,
+    };
+    let routes = web::Routes::new(Arc::clone(&session.live), scope(options), &flags.telemetry_path);
+    Ok(web::Server::start(listeners, config, routes))
+}
+
+/// Does nothing unless the unit has `Type=notify`.
+fn tell_systemd(state: NotifyState) {
+    if let Err(error) = sd_notify::notify(&[state]) {
+        tracing::warn!(%error, "cannot notify systemd");
+    }
 }

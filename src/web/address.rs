@@ -1,14 +1,22 @@
 //! `--web.listen-address`, written as other Prometheus exporters take it.
 
-use std::fmt;
-use std::net::Ipv6Addr;
+use std::net::{Ipv6Addr, SocketAddr, ToSocketAddrs};
 use std::str::FromStr;
+use std::{fmt, io};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct ListenAddress {
     /// Empty for every interface. An IPv6 address is kept without its brackets.
     pub host: String,
     pub port: u16,
+}
+
+impl ListenAddress {
+    /// A name stands for one address, IPv4 if it has one, as in other exporters.
+    pub fn resolve(&self) -> io::Result<SocketAddr> {
+        let found = (self.host.as_str(), self.port).to_socket_addrs()?;
+        found.min_by_key(SocketAddr::is_ipv6).ok_or_else(|| io::Error::other("no such host"))
+    }
 }
 
 impl FromStr for ListenAddress {

@@ -1,14 +1,43 @@
-//! The body of a scrape, rendered at most once for each snapshot however many scrapers ask.
+//! The body of a scrape, rendered and compressed at most once for each snapshot however many
+//! scrapers ask. Replies share the bytes.
 
-use std::sync::{Arc, Mutex, PoisonError};
+use std::io::Write;
+use std::sync::{Arc, Mutex};
 
-use axum::body::Bytes;
+use flate2::Compression;
+use flate2::write::GzEncoder;
+use hyper::body::Bytes;
 
+use super::lock;
 use crate::metrics::{self, Scope};
 use crate::track::Snapshot;
 
 /// Different `collect[]` choices that are kept for one snapshot.
 const MOST_SCOPES: usize = 4;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Encoding {
+    Identity,
+    Gzip,
+}
+
+impl Encoding {
+    /// From the values of `Accept-Encoding`.
+    pub fn choose<'a>(offers: impl Iterator<Item = &'a str>) -> Self {
+        let (mut gzip, mut any) = (None, None);
+        for offer in offers.flat_map(|list| list.split(',')) {
+            let (name, weight) = offer.split_once(';').unwrap_or((offer, "q=1"));
+            let weight = weight.split_once('=').and_then(|(_, q)| q.trim().parse::<f32>().ok());
+            let is_wanted = weight.is_some_and(|weight| weight > 0.0);
+            match name.trim() {
+                "*" => any = Some(is_wanted),
+                name if name.eq_ignore_ascii_case("gzip") => gzip = Some(is_wanted),
+                _ => {}
+            }
+        }
+        if gzip.or(any) == Some(true) { Self::Gzip } else { Self::Identity }
+    }
+}
 
 #[derive(Default)]
 pub struct Exposition(Mutex<Vec<Rendered>>);
@@ -16,19 +45,61 @@ pub struct Exposition(Mutex<Vec<Rendered>>);
 struct Rendered {
     snapshot: Arc<Snapshot>,
     scope: Scope,
-    body: Bytes,
+    text: Bytes,
+    gzipped: Option<Bytes>,
 }
 
 impl Exposition {
-    pub fn body(&self, snapshot: Arc<Snapshot>, scope: &Scope) -> Bytes {
-        let mut cache = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+    pub fn body(&self, snapshot: Arc<Snapshot>, scope: &Scope, encoding: Encoding) -> Bytes {
+        let mut cache = lock(&self.0);
         cache.retain(|rendered| Arc::ptr_eq(&rendered.snapshot, &snapshot));
-        if let Some(rendered) = cache.iter().find(|rendered| rendered.scope == *scope) {
-            return rendered.body.clone();
+        let known = cache.iter().position(|rendered| rendered.scope == *scope);
+        let index = known.unwrap_or_else(|| {
+            cache.truncate(MOST_SCOPES - 1);
+            let text = Bytes::from(metrics::render(&snapshot, scope));
+            cache.push(Rendered { snapshot, scope: scope.clone(), text, gzipped: None });
+            cache.len() - 1
+        });
+        let Rendered { text, gzipped, .. } = &mut cache[index];
+        match encoding {
+            Encoding::Identity => text.clone(),
+            Encoding::Gzip => gzipped.get_or_insert_with(|| gzip(text)).clone(),
         }
-        cache.truncate(MOST_SCOPES - 1);
-        let body = Bytes::from(metrics::render(&snapshot, scope));
-        cache.push(Rendered { snapshot, scope: scope.clone(), body: body.clone() });
-        body
+    }
+}
+
+fn gzip(text: &[u8]) -> Bytes {
+    let mut encoder = GzEncoder::new(Vec::with_capacity(text.len() / 4), Compression::fast());
+    let packed = encoder.write_all(text).and_then(|()| encoder.finish());
+    packed.expect("writing to memory does not fail").into()
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    fn choose(offer: &str) -> Encoding {
+        Encoding::choose([offer].into_iter())
+    }
+
+    #[test]
+    fn gzip_goes_only_to_clients_that_take_it() {
+        for offer in ["gzip", "br, GZIP", "gzip; q=0.5", "*", "*;q=0, gzip"] {
+            assert_eq!(choose(offer), Encoding::Gzip, "{offer}");
+        }
+        for offer in ["", "identity", "gzip;q=0", "gzip;q=0.000, *", "gzipped", "gzip;q=NaN"] {
+            assert_eq!(choose(offer), Encoding::Identity, "{offer}");
+        }
+    }
+
+    proptest! {
+        #![proptest_config(crate::seeded())]
+
+        #[test]
+        fn a_final_refusal_of_gzip_holds(others in r"(gzip|br|\*|;|,|q|=|0|1|\.| |é){0,12}") {
+            prop_assert_eq!(choose(&format!("{others},gzip;q=0")), Encoding::Identity);
+        }
     }
 }

@@ -2,57 +2,84 @@
 
 use std::sync::Arc;
 
-use axum::Router;
-use axum::extract::{RawQuery, State};
-use axum::http::StatusCode;
-use axum::http::header::{CONTENT_TYPE, X_CONTENT_TYPE_OPTIONS};
-use axum::response::{Html, IntoResponse, Response};
-use axum::routing::get;
+use http_body_util::Full;
+use hyper::body::Bytes;
+use hyper::header::{
+    ACCEPT_ENCODING, ALLOW, CONTENT_ENCODING, CONTENT_SECURITY_POLICY, CONTENT_TYPE, HeaderName,
+    HeaderValue, VARY, X_CONTENT_TYPE_OPTIONS,
+};
+use hyper::http::request::Parts;
+use hyper::{Method, Response, StatusCode};
 
-use super::exposition::Exposition;
+use super::exposition::{Encoding, Exposition};
 use super::page;
 use crate::gpu::{Collector, Named};
 use crate::live::Live;
 use crate::metrics::Scope;
 use crate::text::printable;
 
-const HEALTHY: &str = "/-/healthy";
-const READY: &str = "/-/ready";
+pub const HEALTHY: &str = "/-/healthy";
+pub const READY: &str = "/-/ready";
 /// The metrics cannot be put at these.
 pub const RESERVED_PATHS: [&str; 3] = ["/", HEALTHY, READY];
 
-struct Site {
+/// The page shows text from drivers and processes. It runs no script and fetches nothing.
+const PAGE_POLICY: &str = "default-src 'none'; style-src 'unsafe-inline'; img-src data:; \
+                           base-uri 'none'; form-action 'none'";
+
+pub type Reply = Response<Full<Bytes>>;
+
+pub struct Routes {
     live: Arc<Live>,
     scope: Scope,
     metrics_path: String,
     exposition: Exposition,
 }
 
-pub fn router(live: Arc<Live>, scope: Scope, metrics_path: &str) -> Router {
-    let exposition = Exposition::default();
-    Router::new()
-        .route(metrics_path, get(metrics))
-        .route("/", get(status))
-        .route(HEALTHY, get("healthy\n"))
-        .route(READY, get(ready))
-        .with_state(Arc::new(Site {
-            live,
-            scope,
-            metrics_path: metrics_path.to_owned(),
-            exposition,
-        }))
-}
+impl Routes {
+    pub fn new(live: Arc<Live>, scope: Scope, metrics_path: &str) -> Self {
+        let metrics_path = metrics_path.to_owned();
+        Self { live, scope, metrics_path, exposition: Exposition::default() }
+    }
 
-async fn metrics(State(site): State<Arc<Site>>, RawQuery(query): RawQuery) -> Response {
-    match narrow(&site.scope, query.as_deref().unwrap_or_default()) {
-        Ok(scope) => {
-            let body = site.exposition.body(site.live.snapshot(), &scope);
-            ([(CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")], body).into_response()
+    pub(super) fn answer(&self, request: &Parts) -> Reply {
+        if !matches!(request.method, Method::GET | Method::HEAD) {
+            let reply = message(StatusCode::METHOD_NOT_ALLOWED, "only GET and HEAD are allowed");
+            return with_header(reply, ALLOW, "GET, HEAD");
         }
-        Err(message) => {
-            let headers = [(X_CONTENT_TYPE_OPTIONS, "nosniff")];
-            (StatusCode::BAD_REQUEST, headers, printable(&message) + "\n").into_response()
+        match request.uri.path() {
+            path if path == self.metrics_path => self.metrics(request),
+            "/" => self.status(),
+            HEALTHY => message(StatusCode::OK, "healthy"),
+            READY if self.live.is_ready() => message(StatusCode::OK, "ready"),
+            READY => message(StatusCode::SERVICE_UNAVAILABLE, "waiting for the driver"),
+            _ => {
+                let hint = format!("not found; the metrics are at {}", self.metrics_path);
+                message(StatusCode::NOT_FOUND, &hint)
+            }
         }
+    }
+
+    fn metrics(&self, request: &Parts) -> Reply {
+        let scope = match narrow(&self.scope, request.uri.query().unwrap_or_default()) {
+            Ok(scope) => scope,
+            Err(reason) => return message(StatusCode::BAD_REQUEST, &printable(&reason)),
+        };
+        let offers = request.headers.get_all(ACCEPT_ENCODING).into_iter();
+        let encoding = Encoding::choose(offers.filter_map(|offer| offer.to_str().ok()));
+        let body = self.exposition.body(self.live.snapshot(), &scope, encoding);
+        let reply = content("text/plain; version=0.0.4; charset=utf-8", body);
+        let reply = with_header(reply, VARY, "Accept-Encoding");
+        match encoding {
+            Encoding::Gzip => with_header(reply, CONTENT_ENCODING, "gzip"),
+            Encoding::Identity => reply,
+        }
+    }
+
+    fn status(&self) -> Reply {
+        let page = page::render(&self.live.snapshot(), &self.metrics_path);
+        let reply = content("text/html; charset=utf-8", page.into());
+        with_header(reply, CONTENT_SECURITY_POLICY, PAGE_POLICY)
     }
 }
 
@@ -81,14 +108,18 @@ fn narrow(scope: &Scope, query: &str) -> Result<Scope, String> {
     Ok(scope)
 }
 
-async fn status(State(site): State<Arc<Site>>) -> Html<String> {
-    Html(page::render(&site.live.snapshot(), &site.metrics_path))
+fn content(kind: &'static str, body: Bytes) -> Reply {
+    with_header(Response::new(Full::new(body)), CONTENT_TYPE, kind)
 }
 
-async fn ready(State(site): State<Arc<Site>>) -> (StatusCode, &'static str) {
-    if site.live.is_ready() {
-        (StatusCode::OK, "ready\n")
-    } else {
-        (StatusCode::SERVICE_UNAVAILABLE, "waiting for the driver\n")
-    }
+/// One line of plain text.
+pub fn message(status: StatusCode, text: &str) -> Reply {
+    let mut reply = content("text/plain; charset=utf-8", format!("{text}\n").into());
+    *reply.status_mut() = status;
+    with_header(reply, X_CONTENT_TYPE_OPTIONS, "nosniff")
+}
+
+pub fn with_header(mut reply: Reply, name: HeaderName, value: &'static str) -> Reply {
+    reply.headers_mut().insert(name, HeaderValue::from_static(value));
+    reply
 }

@@ -1,0 +1,23 @@
+//! What one client may cost. docs/web.md states each of these.
+
+use std::time::Duration;
+
+/// The request line and the headers together.
+pub const HEAD_BYTES: usize = 16 * 1024;
+pub const HEAD_TIME: Duration = Duration::from_secs(10);
+pub const HANDSHAKE_TIME: Duration = Duration::from_secs(10);
+/// How long a client may take none of its reply.
+pub const UNREAD_TIME: Duration = Duration::from_secs(10);
+/// Longer than any usable scrape interval, so that Prometheus keeps its connection.
+pub const IDLE_TIME: Duration = Duration::from_secs(5 * 60);
+/// How long a request may wait for its password to be checked.
+pub const PASSWORD_TIME: Duration = Duration::from_secs(10);
+/// How long replies that are under way may delay a stop.
+pub const STOP_TIME: Duration = Duration::from_millis(500);
+
+pub const CONNECTIONS: usize = 512;
+/// Requests at once on one HTTP/2 connection.
+pub const STREAMS: u32 = 8;
+/// Left to itself, the kernel would queue megabytes for each client that does not read, and
+/// charge them to the container.
+pub const SEND_BUFFER_BYTES: usize = 128 * 1024;
