@@ -1,7 +1,8 @@
 # Prometheus rules for cuda-exporter. docs/alerts.md has the runbook.
 #
 # No rule assumes a job name. Each alert ends with an `unless` that keeps a replay and a paused
-# exporter quiet. `max by (uuid)` counts a GPU once when two exporters report it.
+# exporter quiet. `pod`, where there is one, tells apart the sidecars of one host. `max by (uuid)`
+# counts a GPU once when two exporters report it.
 groups:
   - name: cuda-exporter.records
     rules:
@@ -22,9 +23,9 @@ groups:
         expr: |
           max by (uuid, name) (
             rate(cuda_sm_cycles_total[5m])
-            * on (job, instance, uuid) group_left (name) cuda_gpu_info{name!=""}
+            * on (uuid) group_left (name) topk by (uuid) (1, cuda_gpu_info{name!=""})
             and on (uuid) uuid:cuda_busy_seconds:rate5m > 0.9
-            unless on (job, instance) cuda_exporter_replay == 1
+            unless on (job, instance, pod) cuda_exporter_replay == 1
           )
 
       # A day of this is far cheaper to read back than a day of every link.
@@ -54,11 +55,11 @@ groups:
       - alert: CudaDriverDown
         expr: |
           cuda_driver_up{library="nvml"} == 0
-          unless on (job, instance) (
+          unless on (job, instance, pod) (
             cuda_driver_failure_info{library="nvml", reason=~"not_found|not_loaded|no_device"}
-            and on (job, instance) cuda_driver_up{library="cuda"} == 1
+            and on (job, instance, pod) cuda_driver_up{library="cuda"} == 1
           )
-          unless on (job, instance) cuda_exporter_replay + cuda_exporter_paused > 0
+          unless on (job, instance, pod) cuda_exporter_replay + cuda_exporter_paused > 0
         for: 5m
         labels:
           severity: critical
@@ -70,8 +71,8 @@ groups:
       - alert: CudaLibraryDown
         expr: |
           cuda_driver_up{library="cuda"} == 0
-          and on (job, instance) cuda_driver_up{library="nvml"} == 1
-          unless on (job, instance) cuda_exporter_replay + cuda_exporter_paused > 0
+          and on (job, instance, pod) cuda_driver_up{library="nvml"} == 1
+          unless on (job, instance, pod) cuda_exporter_replay + cuda_exporter_paused > 0
         for: 15m
         labels:
           severity: warning
@@ -83,7 +84,7 @@ groups:
       - alert: CudaGpuLost
         expr: |
           cuda_gpu_state{state="lost"} == 1
-          unless on (job, instance) cuda_exporter_replay + cuda_exporter_paused > 0
+          unless on (job, instance, pod) cuda_exporter_replay + cuda_exporter_paused > 0
         for: 1m
         labels:
           severity: critical
@@ -96,8 +97,8 @@ groups:
       - alert: CudaGpuUnresponsive
         expr: |
           sum without (state) (cuda_gpu_state{state=~"stalled|failed"}) == 1
-          unless on (job, instance) cuda_driver_up{library="nvml"} == 0
-          unless on (job, instance) cuda_exporter_replay + cuda_exporter_paused > 0
+          unless on (job, instance, pod) cuda_driver_up{library="nvml"} == 0
+          unless on (job, instance, pod) cuda_exporter_replay + cuda_exporter_paused > 0
         for: 3m
         labels:
           severity: critical
@@ -106,11 +107,13 @@ groups:
           description: "GPU {{ $labels.gpu }} on {{ $labels.instance }} gives no readings."
           runbook: docs/alerts.md#cudagpuunresponsive
 
+      # A sidecar's count follows its pod's work.
       - alert: CudaGpuMissing
         expr: |
           max_over_time(cuda_gpus[1d]) - cuda_gpus > 0
-          and on (job, instance) cuda_driver_up{library="nvml"} == 1
-          unless on (job, instance) cuda_exporter_replay + cuda_exporter_paused > 0
+          unless on (job, instance, pod) cuda_pod_selection_success
+          and on (job, instance, pod) cuda_driver_up{library="nvml"} == 1
+          unless on (job, instance, pod) cuda_exporter_replay + cuda_exporter_paused > 0
         for: 10m
         labels:
           severity: critical
@@ -122,7 +125,7 @@ groups:
       - alert: CudaVgpuUnlicensed
         expr: |
           cuda_vgpu_licensed == 0
-          unless on (job, instance) cuda_exporter_replay + cuda_exporter_paused > 0
+          unless on (job, instance, pod) cuda_exporter_replay + cuda_exporter_paused > 0
         for: 15m
         labels:
           severity: warning
@@ -137,7 +140,7 @@ groups:
       - alert: CudaXidCritical
         expr: |
           time() - cuda_xid_last_timestamp_seconds{severity="critical"} < 15 * 60
-          unless on (job, instance) cuda_exporter_replay + cuda_exporter_paused > 0
+          unless on (job, instance, pod) cuda_exporter_replay + cuda_exporter_paused > 0
         labels:
           severity: critical
         annotations:
@@ -148,7 +151,7 @@ groups:
       - alert: CudaXidWarning
         expr: |
           time() - cuda_xid_last_timestamp_seconds{severity=~"warning|unknown"} < 15 * 60
-          unless on (job, instance) cuda_exporter_replay + cuda_exporter_paused > 0
+          unless on (job, instance, pod) cuda_exporter_replay + cuda_exporter_paused > 0
         labels:
           severity: warning
         annotations:
@@ -159,7 +162,7 @@ groups:
       - alert: CudaXidApplication
         expr: |
           time() - cuda_xid_last_timestamp_seconds{severity="application"} < 15 * 60
-          unless on (job, instance) cuda_exporter_replay + cuda_exporter_paused > 0
+          unless on (job, instance, pod) cuda_exporter_replay + cuda_exporter_paused > 0
         labels:
           severity: info
         annotations:
@@ -170,7 +173,7 @@ groups:
       - alert: CudaEccUncorrectable
         expr: |
           cuda_ecc_errors_total{kind="uncorrectable"} > 0
-          unless on (job, instance) cuda_exporter_replay + cuda_exporter_paused > 0
+          unless on (job, instance, pod) cuda_exporter_replay + cuda_exporter_paused > 0
         labels:
           severity: critical
         annotations:
@@ -181,7 +184,7 @@ groups:
       - alert: CudaRowRemapPending
         expr: |
           (cuda_row_remap_pending == 1 or cuda_page_retirement_pending == 1)
-          unless on (job, instance) cuda_exporter_replay + cuda_exporter_paused > 0
+          unless on (job, instance, pod) cuda_exporter_replay + cuda_exporter_paused > 0
         for: 5m
         labels:
           severity: warning
@@ -193,7 +196,7 @@ groups:
       - alert: CudaRowRemapFailed
         expr: |
           cuda_row_remap_failed == 1
-          unless on (job, instance) cuda_exporter_replay + cuda_exporter_paused > 0
+          unless on (job, instance, pod) cuda_exporter_replay + cuda_exporter_paused > 0
         labels:
           severity: critical
         annotations:
@@ -204,7 +207,7 @@ groups:
       - alert: CudaRecoveryNeeded
         expr: |
           cuda_recovery_action{action!="none"} == 1
-          unless on (job, instance) cuda_exporter_replay + cuda_exporter_paused > 0
+          unless on (job, instance, pod) cuda_exporter_replay + cuda_exporter_paused > 0
         for: 1m
         labels:
           severity: critical
@@ -220,7 +223,7 @@ groups:
           max without (reason) (
             rate(cuda_throttle_seconds_total{reason=~"software_thermal|hardware_thermal"}[5m])
           ) > 0.1
-          unless on (job, instance) cuda_exporter_replay + cuda_exporter_paused > 0
+          unless on (job, instance, pod) cuda_exporter_replay + cuda_exporter_paused > 0
         for: 10m
         labels:
           severity: warning
@@ -232,7 +235,7 @@ groups:
       - alert: CudaPowerBrake
         expr: |
           rate(cuda_throttle_seconds_total{reason="power_brake"}[5m]) > 0.01
-          unless on (job, instance) cuda_exporter_replay + cuda_exporter_paused > 0
+          unless on (job, instance, pod) cuda_exporter_replay + cuda_exporter_paused > 0
         for: 1m
         labels:
           severity: warning
@@ -247,7 +250,7 @@ groups:
           sum without (reason) (
             rate(cuda_throttle_lost_seconds_total{reason=~"hardware_slowdown|software_thermal|hardware_thermal|power_brake"}[5m])
           ) > 0.1
-          unless on (job, instance) cuda_exporter_replay + cuda_exporter_paused > 0
+          unless on (job, instance, pod) cuda_exporter_replay + cuda_exporter_paused > 0
         for: 30m
         labels:
           severity: warning
@@ -265,8 +268,8 @@ groups:
             + on (name) group_left () quantile by (name) (0.5, uuid_name:cuda_busy_sm_cycles:rate5m)
             and on (name) count by (name) (uuid_name:cuda_busy_sm_cycles:rate5m) >= 3
           ) < 0.8
-          and on (job, instance, uuid) rate(cuda_energy_joules_total[5m]) < 0.8 * cuda_power_limit_watts
-          unless on (job, instance) cuda_exporter_replay + cuda_exporter_paused > 0
+          and on (job, instance, pod, uuid) rate(cuda_energy_joules_total[5m]) < 0.8 * cuda_power_limit_watts
+          unless on (job, instance, pod) cuda_exporter_replay + cuda_exporter_paused > 0
         for: 15m
         labels:
           severity: warning
@@ -279,8 +282,8 @@ groups:
       - alert: CudaPcieDegraded
         expr: |
           (cuda_pcie_lanes < cuda_pcie_max_lanes or cuda_pcie_generation < cuda_pcie_max_generation)
-          and on (job, instance, uuid) rate(cuda_busy_seconds_total[5m]) > 0.5
-          unless on (job, instance) cuda_exporter_replay + cuda_exporter_paused > 0
+          and on (job, instance, pod, uuid) rate(cuda_busy_seconds_total[5m]) > 0.5
+          unless on (job, instance, pod) cuda_exporter_replay + cuda_exporter_paused > 0
         for: 15m
         labels:
           severity: warning
@@ -293,7 +296,7 @@ groups:
       - alert: CudaNvlinkDown
         expr: |
           max_over_time(gpu:cuda_nvlink_up:sum[1d]) - gpu:cuda_nvlink_up:sum > 0
-          unless on (job, instance) cuda_exporter_replay + cuda_exporter_paused > 0
+          unless on (job, instance, pod) cuda_exporter_replay + cuda_exporter_paused > 0
         for: 5m
         labels:
           severity: critical
@@ -309,7 +312,7 @@ groups:
             sum without (kind) (rate(cuda_nvlink_errors_total{kind=~"recovery|recovery_failed|link_integrity"}[15m])) > 0
             or sum without (kind) (rate(cuda_nvlink_errors_total[15m])) > 1
           )
-          unless on (job, instance) cuda_exporter_replay + cuda_exporter_paused > 0
+          unless on (job, instance, pod) cuda_exporter_replay + cuda_exporter_paused > 0
         for: 2m
         labels:
           severity: warning
@@ -321,7 +324,7 @@ groups:
       - alert: CudaFabricFailed
         expr: |
           cuda_fabric_state{state="failed"} == 1
-          unless on (job, instance) cuda_exporter_replay + cuda_exporter_paused > 0
+          unless on (job, instance, pod) cuda_exporter_replay + cuda_exporter_paused > 0
         for: 5m
         labels:
           severity: critical
@@ -335,7 +338,7 @@ groups:
       - alert: CudaArchitectureUnknown
         expr: |
           cuda_gpu_info{architecture="unknown"}
-          unless on (job, instance) cuda_exporter_replay + cuda_exporter_paused > 0
+          unless on (job, instance, pod) cuda_exporter_replay + cuda_exporter_paused > 0
         for: 15m
         labels:
           severity: info
@@ -347,7 +350,7 @@ groups:
       - alert: CudaCoresMismatch
         expr: |
           cuda_cores_mismatch == 1
-          unless on (job, instance) cuda_exporter_replay + cuda_exporter_paused > 0
+          unless on (job, instance, pod) cuda_exporter_replay + cuda_exporter_paused > 0
         for: 15m
         labels:
           severity: info
@@ -356,17 +359,16 @@ groups:
           description: "The cores and FLOP/s of GPU {{ $labels.gpu }} on {{ $labels.instance }} may be wrong."
           runbook: docs/alerts.md#cudacoresmismatch
 
-      # A MIG slice can be idle on a busy board.
+      # Slurm's allocations show only as a job's processes. A MIG slice can be idle on a busy board.
       - alert: CudaAllocatedButIdle
         expr: |
-          (
-            cuda_allocation_info and on (uuid) uuid:cuda_busy_seconds:rate5m < 0.01
-            or cuda_allocation_info and on (uuid, mig_uuid) (
-              cuda_mig_info
+          (cuda_allocation_info or cuda_workload_memory_used_bytes{slurm_job!=""})
+          and on (uuid, mig_uuid) (
+            uuid:cuda_busy_seconds:rate5m < 0.01
+            or cuda_mig_info
               and on (uuid, gpu_instance) avg_over_time(cuda_mig_graphics_active_ratio[5m]) < 0.01
-            )
           )
-          unless on (job, instance) cuda_exporter_replay + cuda_exporter_paused > 0
+          unless on (job, instance, pod) cuda_exporter_replay + cuda_exporter_paused > 0
         for: 1h
         labels:
           severity: info
