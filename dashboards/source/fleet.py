@@ -119,7 +119,12 @@ DASHBOARD = dashboard(
                 "FP32 lanes. A MIG board with no count of its own adds its slices'.",
                 f"sum{CORES}",
             ),
-            stat("Rated $precision", "FLOP/s at the rated clocks.", f"sum{RATED}", "flops"),
+            stat(
+                "Rated $precision",
+                "FLOP/s at the rated clocks. A MIG board with no rated figure adds nothing.",
+                f"sum{RATED}",
+                "flops",
+            ),
             stat("Power", "What the boards draw now.", f"sum{now('cuda_power_watts')}", "watt"),
             stat("Energy", "Used in the chosen time range.", hours(f"sum{WATTS}"), "watth"),
         ),

@@ -79,6 +79,7 @@ DASHBOARD = dashboard(
                 "ok, lost, stalled, failed or paused, and any fault that the GPU reports.",
                 VERDICT,
                 text="{{problem}}",
+                alarm="red",
             ),
             stat(
                 "SMs",

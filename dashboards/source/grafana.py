@@ -29,6 +29,8 @@ COLOURS = {
     "Ceiling": "#8e8e8e",
     "Limit": "red",
 }
+# States that raise no alarm.
+CALM = {"ok": "green", "paused": "blue"}
 
 
 @dataclass(frozen=True)
@@ -111,7 +113,9 @@ def stat(
         "graphMode": "none",
         "textMode": "name" if text else "value",
     }
-    return panel("stat", title, about, {text or title: expr}, defaults, options)
+    calm = [override(name, {"color": fixed(colour)}) for name, colour in CALM.items()]
+    overrides = calm if text and alarm else []
+    return panel("stat", title, about, {text or title: expr}, defaults, options, overrides)
 
 
 def facts(title: str, about: str, columns: Sequence[Column]) -> Json:
@@ -142,7 +146,7 @@ def bars(
     # Grafana leaves the name off a lone bar unless it is set.
     defaults["displayName"] = "${__field.labels." + legend.strip("{}") + "}"
     queries = {legend: f"sort_desc({expr})"}
-    return panel("bargauge", title, about, queries, defaults, options, colours([legend]))
+    return panel("bargauge", title, about, queries, defaults, options)
 
 
 def graph(
@@ -188,24 +192,22 @@ def graph(
 
 def timeline(title: str, about: str, legend: str, expr: str) -> Json:
     """A band for each series, filled while its value is above zero."""
-    steps = [{"color": "transparent", "value": None}, {"color": "orange", "value": 0.5}]
-    states = {"0": {"text": "no", "index": 0}, "1": {"text": "yes", "index": 1}}
+    states = {"0": {"text": "no", "color": "transparent"}, "1": {"text": "yes"}}
     defaults = {
         "noValue": "Not reported",
-        "color": {"mode": "thresholds"},
-        "thresholds": {"mode": "absolute", "steps": steps},
+        "color": fixed("green"),
         "mappings": [{"type": "value", "options": states}],
         "custom": {"fillOpacity": 80, "lineWidth": 0},
     }
     options = {
         "showValue": "never",
         "rowHeight": 0.8,
-        "mergeValues": False,
+        "mergeValues": True,
         "legend": {"showLegend": False, "displayMode": "list", "placement": "bottom", "calcs": []},
         "tooltip": {"mode": "single", "sort": "none"},
     }
     queries = {legend: f"{expr} > bool 0"}
-    return panel("state-timeline", title, about, queries, defaults, options)
+    return panel("state-timeline", title, about, queries, defaults, options, colours([legend]))
 
 
 def table(

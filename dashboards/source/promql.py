@@ -27,7 +27,8 @@ def hours(per_second: str) -> str:
 def cards(*matchers: str) -> str:
     """A 1 for each GPU, with its host, index and model. The exporter that sees most GPUs names it."""
     info = select("cuda_gpu_info", 'uuid!=""', *matchers)
-    best = f"topk by (uuid) (1, {info} * on (job, instance) group_left () cuda_gpus)"
+    seen = "max by (job, instance) (cuda_gpus)"
+    best = f"topk by (uuid) (1, {info} * on (job, instance) group_left () {seen})"
     return f"group by (instance, gpu, name, uuid) ({best})"
 
 
