@@ -78,7 +78,12 @@ fn is_slurm_root(part: &str) -> bool {
     part == "slurm" || part.starts_with("slurm_") || part.ends_with("slurmstepd.scope")
 }
 
+/// `job_42`, or from Slurm 26.05 the job's SLUID: an `s` and 13 digits of base 32.
 fn slurm_job(part: &str) -> Option<String> {
+    let is_digit = |c: u8| c.is_ascii_digit() || c.is_ascii_uppercase();
+    if part.strip_prefix('s').is_some_and(|id| id.len() == 13 && id.bytes().all(is_digit)) {
+        return Some(part.to_owned());
+    }
     let number: u32 = part.strip_prefix("job_")?.parse().ok()?;
     Some(number.to_string())
 }
@@ -142,6 +147,7 @@ mod tests {
             ("7:devices:/slurm_node1/uid_1000/job_7/step_batch/task_0", Some("7")),
             ("0::/system.slice/slurmstepd.scope/job_42/step_0/user/task_0", Some("42")),
             ("0::/system.slice/n1_slurmstepd.scope/job_42/step_0/user/job_9", Some("42")),
+            ("0::/system.slice/slurmstepd.scope/s0123456789ABC/step_0", Some("s0123456789ABC")),
             ("0::/system.slice/slurmstepd.scope/system", None),
             ("0::/system.slice/batch.service/job_42", None),
         ] {

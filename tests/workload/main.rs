@@ -1,6 +1,10 @@
 //! Attribution, through the real binary: a fake driver, a procfs made of files, and a kubelet and
 //! an API server on sockets of the test's own.
 
+mod allocation;
+mod api;
+mod api_server;
+mod kubelet;
 mod observed;
 mod procfs;
 mod sidecar;

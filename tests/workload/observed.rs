@@ -23,8 +23,7 @@ fn calls(driver: &Driver, part: &str) -> usize {
 
 #[test]
 fn each_collector_makes_only_its_own_calls_and_series() {
-    let processes = json!([{"pid": 10, "memory": GIB, "sm": 50}]);
-    let driver = one_gpu(processes.clone());
+    let driver = one_gpu(json!([{"pid": 10, "memory": GIB, "sm": 50}]));
     let scrape = driver.once(&[]);
     assert_eq!(calls(&driver, "Process"), 0);
     for word in ["cuda_process", "cuda_workload", "cuda_alloc", "cuda_pod"] {

@@ -1,8 +1,11 @@
 //! `--gpu.pod`: a sidecar reports its own pod's GPUs, or says why it cannot.
 
-use support::{Driver, Finished, Scrape, json, uuid};
+use std::process::Command;
+
+use support::{Driver, Finished, Scrape, Server, json, uuid};
 
 use crate::GIB;
+use crate::kubelet::{Behaviour, Kubelet, claim, plugin, pod};
 use crate::procfs::{Procfs, pod_cgroup};
 
 const BY_PROCESSES: &str = "--gpu.pod=processes";
@@ -117,4 +120,50 @@ fn the_kubelet_method_names_what_it_lacks() {
     driver.run(&["--gpu.pod=kubelet"]).assert_fails(2, &["--kubelet.socket"]);
     driver.run(&["--gpu.pod=kubelet", &socket]).assert_fails(2, &["POD_NAMESPACE", "POD_NAME"]);
     driver.run(&["--gpu.pod=cgroup"]).assert_fails(2, &["processes", "kubelet"]);
+}
+
+fn by_kubelet(driver: &Driver, kubelet: &Kubelet) -> Command {
+    let mut command = driver.command();
+    command.args(["--gpu.pod=kubelet", &kubelet.flag()]);
+    command.env("POD_NAMESPACE", "ml").env("POD_NAME", "trainer");
+    command
+}
+
+#[test]
+fn the_kubelet_picks_the_pods_gpu_and_its_failure_does_not_take_it_away() {
+    let driver = eight_gpus();
+    let gpu = |index| plugin("nvidia.com/gpu", &[&uuid(index)]);
+    let kubelet = Kubelet::new(&[
+        pod("other", "trainer", &gpu(1)),
+        pod("ml", "trainer", &gpu(6)),
+        pod("ml", "neighbour", &gpu(6)),
+    ]);
+    let scrape = Finished::run(by_kubelet(&driver, &kubelet).arg("--once")).success();
+    assert_only(&Scrape::parse(&scrape), 6);
+
+    let flags = ["--collector.workload", "--poll.timeout=2s"];
+    let server = Server::start(by_kubelet(&driver, &kubelet).args(flags));
+    // There is one, so the neighbour on the same GPU is not named.
+    server.wait_for_value("cuda_allocation_info", 1.0);
+    kubelet.behave(Behaviour::Refuse);
+    let scrape = server.wait_for("the allocation to expire", |scrape| {
+        !scrape.has("cuda_allocation_info") && scrape.has("cuda_power_watts")
+    });
+    assert_only(&scrape, 6);
+}
+
+#[test]
+fn what_the_kubelet_cannot_settle_is_named() {
+    let (driver, kubelet) = (eight_gpus(), Kubelet::new(&[]));
+    let once = || Finished::run(by_kubelet(&driver, &kubelet).arg("--once")).success();
+    for (pods, reason) in [
+        (pod("ml", "other", &plugin("nvidia.com/gpu", &[&uuid(0)])), "not_allocated"),
+        (pod("ml", "trainer", &plugin("nvidia.com/gpu", &[&uuid(9)])), "unknown_device"),
+        (pod("ml", "trainer", &claim("gpu.nvidia.com", "gpu-0")), "unknown_device"),
+    ] {
+        kubelet.behave(Behaviour::Answer(pods));
+        assert_none(&Scrape::parse(&once()), reason);
+    }
+    kubelet.vanish();
+    assert_none(&Scrape::parse(&once()), "kubelet_down");
 }
