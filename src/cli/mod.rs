@@ -2,6 +2,7 @@
 //! completions and docs/configuration.md's table all follow from that.
 
 mod collectors;
+pub mod manual;
 #[cfg(test)]
 mod reference;
 mod values;
@@ -50,7 +51,10 @@ pub enum Command {
     /// Make a paused exporter go on (SIGUSR2)
     Resume(TargetArgs),
     /// Print a completion script for a shell
-    Completions { shell: clap_complete::Shell },
+    Completions {
+        /// The shell that will load the script
+        shell: clap_complete::Shell,
+    },
     /// Print the manual page, in roff
     Man,
 }

@@ -48,11 +48,7 @@ pub fn run(Cli { command, options }: Cli) -> Result<(), Error> {
                     .replace("cuda__subcmd__exporter", "cuda__exporter"),
             )
         }
-        Some(Command::Man) => {
-            let mut page = Vec::new();
-            clap_mangen::Man::new(cli::definition()).render(&mut page).map_err(Error::failed)?;
-            print(page)
-        }
+        Some(Command::Man) => print(cli::manual::page()),
     }
 }
 
