@@ -18,8 +18,9 @@ use collectors::CollectorFlags;
 pub use web::{HealthcheckArgs, WebOptions};
 use workload::WorkloadOptions;
 
-use crate::gpu::Selector;
+use crate::gpu::{Named, Selector};
 use crate::logging;
+use crate::metrics::Generation;
 
 /// A Prometheus exporter for NVIDIA GPUs: CUDA cores, clocks, and the compute used and lost.
 ///
@@ -152,6 +153,11 @@ pub struct Options {
     #[arg(long = "path.procfs", value_name = "FOLDER", default_value = "/proc")]
     pub procfs: PathBuf,
 
+    /// Also serve dcgm-exporter's names, up to 4.8 or from 4.9; comma-separated
+    #[arg(long, value_name = "NAMES", value_delimiter = ',')]
+    #[arg(value_parser = one_of::<Generation>())]
+    pub compat: Vec<Generation>,
+
     /// The least severe messages to log; info when serving, and warn for a one-off command
     #[arg(long = "log.level", value_name = "LEVEL", ignore_case = true)]
     #[arg(value_parser = PossibleValuesParser::new(["debug", "info", "warn", "error"])
@@ -163,6 +169,11 @@ pub struct Options {
 
     #[command(flatten)]
     pub collectors: CollectorFlags,
+}
+
+fn one_of<T: Named + Send + Sync>() -> impl TypedValueParser<Value = T> {
+    PossibleValuesParser::new(T::ALL.iter().map(|choice| choice.name()))
+        .try_map(|name| T::from_name(&name).ok_or("no such choice"))
 }
 
 /// `poll.interval` is `CUDA_EXPORTER_POLL_INTERVAL`.

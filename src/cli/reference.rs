@@ -20,11 +20,7 @@ fn the_table_of_flags_is_current() {
         let (name, help) = (flag.get_long().unwrap(), flag.get_help().unwrap());
         table += &format!("| `--{name}` | {} | {help}{choices} |\n", default.unwrap_or_default());
     }
-    let page = include_str!("../../docs/configuration.md");
-    let (before, rest) = page.split_once(START).unwrap();
-    let after = rest.split_inclusive('\n').skip_while(|line| line.starts_with('|'));
-    let page = format!("{before}{START}{table}{}", after.collect::<String>());
-    support::golden::check("docs/configuration.md", &page);
+    support::golden::check_table("docs/configuration.md", START, &table);
 }
 
 #[test]

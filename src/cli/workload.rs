@@ -3,9 +3,7 @@
 use std::path::PathBuf;
 
 use clap::Args;
-use clap::builder::{PossibleValuesParser, TypedValueParser};
 
-use crate::gpu::Named;
 use crate::workload::PodMethod;
 
 #[derive(Args)]
@@ -13,8 +11,7 @@ pub struct WorkloadOptions {
     /// For a sidecar, only its pod's GPUs: those that a process in its PID namespace has used, or
     /// those that the kubelet has given to $POD_NAMESPACE/$POD_NAME
     #[arg(long = "gpu.pod", value_name = "METHOD")]
-    #[arg(value_parser = PossibleValuesParser::new(PodMethod::ALL.iter().map(|method| method.name()))
-        .try_map(|name| PodMethod::from_name(&name).ok_or("no such method")))]
+    #[arg(value_parser = super::one_of::<PodMethod>())]
     pub pod_method: Option<PodMethod>,
     /// The kubelet's pod-resources socket, usually /var/lib/kubelet/pod-resources/kubelet.sock
     #[arg(long = "kubelet.socket", value_name = "PATH")]

@@ -13,7 +13,7 @@ use crate::cli::Options;
 use crate::error::Error;
 use crate::gpu::{Frame, Selection};
 use crate::live::Live;
-use crate::metrics::Scope;
+use crate::metrics::{Compat, Scope};
 use crate::source::{Children, Driver, Recording, Sink, Source, recording};
 use crate::track::{self, Snapshot};
 use crate::workload::Lookups;
@@ -95,7 +95,10 @@ impl Session {
 }
 
 pub fn scope(options: &Options) -> Scope {
-    Scope { collectors: options.collectors.0 }
+    let node = std::env::var("NODE_NAME").ok().filter(|name| !name.is_empty());
+    let host = node.unwrap_or_else(|| rustix::system::uname().nodename().to_string_lossy().into());
+    let compat = Compat { generations: options.compat.clone(), host };
+    Scope { collectors: options.collectors.0, compat }
 }
 
 pub fn driver_settings(options: &Options) -> driver::Settings {

@@ -5,20 +5,20 @@ use prometheus::proto::{Counter, Gauge, LabelPair, Metric, MetricFamily, MetricT
 
 use crate::text::printable;
 
-pub struct Family {
-    name: &'static str,
-    help: &'static str,
+pub struct Family<'a> {
+    name: &'a str,
+    help: &'a str,
     is_counter: bool,
     series: Vec<Metric>,
 }
 
-impl Family {
-    pub fn new(name: &'static str, help: &'static str, is_counter: bool) -> Self {
+impl<'a> Family<'a> {
+    pub fn new(name: &'a str, help: &'a str, is_counter: bool) -> Self {
         Self { name, help, is_counter, series: Vec::new() }
     }
 
     /// Prometheus treats an empty label as none, so those are left out.
-    pub fn add<'a>(&mut self, labels: impl Iterator<Item = (&'a str, &'a str)>, value: f64) {
+    pub fn add<'b>(&mut self, labels: impl Iterator<Item = (&'b str, &'b str)>, value: f64) {
         if !value.is_finite() {
             return;
         }

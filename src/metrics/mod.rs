@@ -3,6 +3,7 @@
 mod clocks;
 mod compute;
 mod cores;
+mod dcgm;
 mod declare;
 mod family;
 mod health;
@@ -15,6 +16,7 @@ mod readings;
 mod reference;
 mod workloads;
 
+pub use dcgm::{Compat, Generation};
 use declare::{Metric, Subject, Values};
 use family::Family;
 
@@ -45,6 +47,7 @@ const SUBJECTS: &[Subject] = &[
 #[derive(Clone, Debug, PartialEq)]
 pub struct Scope {
     pub collectors: Collectors,
+    pub compat: Compat,
 }
 
 /// Families are built afresh from the snapshot, so a series that has gone cannot linger.
@@ -55,10 +58,16 @@ pub fn render(snapshot: &Snapshot, scope: &Scope) -> String {
     for metric in subjects.flat_map(|subject| subject.metrics) {
         family_of(metric, snapshot, &indexes, scope).write(&mut text);
     }
+    dcgm::write(snapshot, &scope.compat, scope.collectors, &mut text);
     text
 }
 
-fn family_of(metric: &Metric, snapshot: &Snapshot, indexes: &[String], scope: &Scope) -> Family {
+fn family_of(
+    metric: &Metric,
+    snapshot: &Snapshot,
+    indexes: &[String],
+    scope: &Scope,
+) -> Family<'static> {
     let mut family = Family::new(metric.name, metric.help, metric.is_counter());
     let mut add = |common: &[(&str, &str)], labels: &[&str], value: Option<f64>| {
         // A recording could hold a reading with the wrong labels, or two that differ only there.

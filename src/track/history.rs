@@ -45,6 +45,7 @@ pub struct History {
     extremes: Extremes,
     accounts: Accounts,
     xids: BTreeMap<u64, XidTally>,
+    last_xid: Option<u64>,
 }
 
 impl History {
@@ -69,6 +70,7 @@ impl History {
             extremes: Extremes::new(settings.window),
             accounts: Accounts::default(),
             xids: BTreeMap::new(),
+            last_xid: None,
         }
     }
 
@@ -258,6 +260,7 @@ impl History {
             notices.push(Notice::Xid { gpu, code });
         }
         *tally = XidTally { count: tally.count + 1, last: unix_time };
+        self.last_xid = Some(code);
     }
 
     pub fn show(&self, state: State) -> Gpu {
@@ -283,6 +286,7 @@ impl History {
             collectors,
             readings: if polled { &self.current } else { &self.facts }.clone(),
             xids: self.xids.clone(),
+            last_xid: self.last_xid,
             allocations: Vec::new(),
             allocations_omitted: None,
             observed: None,

@@ -43,6 +43,7 @@ pub struct Gpu {
     /// Fixed facts, and also current and derived values while the state is ok.
     pub readings: Readings,
     pub xids: BTreeMap<u64, XidTally>,
+    pub last_xid: Option<u64>,
     /// Sorted, and empty unless the `workload` collector is on and the kubelet answers.
     pub allocations: Vec<Allocation>,
     /// Those past the cap; none while allocations are not known.

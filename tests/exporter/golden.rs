@@ -1,6 +1,6 @@
 //! Whole outputs, kept in tests/golden so that a review shows what users will see.
 
-use support::{Driver, Scrape, Value, golden, json};
+use support::{Driver, Scrape, Server, Value, golden, json};
 
 /// One of each kind, so that nearly every metric has a series.
 fn fleet() -> Value {
@@ -33,6 +33,8 @@ fn steady(scrape: &Scrape) -> String {
         "cuda_achieved_flop",
         "cuda_throttle_lost_seconds_total",
         "cuda_energy_joules_total",
+        "DCGM_FI_DEV_TOTAL_ENERGY_CONSUMPTION",
+        "DCGM_FI_DEV_GPU_ENERGY_JOULES_TOTAL",
         "cuda_pcie_transmit_bytes_total",
         "cuda_pcie_receive_bytes_total",
     ];
@@ -49,14 +51,25 @@ fn steady(scrape: &Scrape) -> String {
 #[test]
 fn the_scrape_of_a_mixed_fleet() {
     let driver = Driver::new(fleet());
-    let server = driver.serve(&[]);
+    let server =
+        Server::start(driver.command().env("NODE_NAME", "node").arg("--compat=dcgm,dcgm-4.9"));
     server.ready();
     let scrape = server.wait_for("GPM", |scrape| {
         scrape.all("cuda_achieved_flops").len() == 3
             && scrape.all("cuda_sm_active_seconds_total").len() == 2
             && scrape.has("cuda_mig_sm_active_ratio")
+            && scrape.has("DCGM_FI_DEV_NVLINK_BANDWIDTH_TOTAL")
     });
-    golden::check("tests/golden/fleet.prom", &steady(&scrape));
+    let text = steady(&scrape);
+    let (ours, theirs) = text.split_at(text.find("# TYPE DCGM_").unwrap());
+    golden::check("tests/golden/fleet.prom", ours);
+
+    // Two GPUs show all that the table does, and the labels that never vary are left out.
+    let lines = theirs
+        .split_inclusive('\n')
+        .filter(|l| !l.contains("U-00000001") && !l.contains("U-00000002"));
+    let theirs = lines.collect::<String>().replace(r#",modelName="NVIDIA H100 80GB HBM3""#, "");
+    golden::check("tests/golden/dcgm.prom", &theirs);
 }
 
 #[test]

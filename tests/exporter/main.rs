@@ -3,6 +3,7 @@
 mod accounting;
 mod bad_input;
 mod commands;
+mod compat;
 mod cores;
 mod driver_faults;
 mod golden;

@@ -1,0 +1,161 @@
+//! `--compat`: the same snapshot under dcgm-exporter's names, units and labels.
+
+mod table;
+
+use table::{ROWS, Row, Source, Unit};
+
+use super::family::Family;
+use crate::gpu::{Collectors, Field, Named, named, xid};
+use crate::track::{Allocation, Gpu, Snapshot};
+
+named! {
+    Generation {
+        Old = "dcgm",
+        New = "dcgm-4.9",
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Compat {
+    pub generations: Vec<Generation>,
+    pub host: String,
+}
+
+type Labels = Vec<(&'static str, String)>;
+
+/// A GPU with the labels of its series, and those of each of its MIG GPU instances, by id.
+struct Entity<'a> {
+    gpu: &'a Gpu,
+    labels: Labels,
+    instances: Vec<(&'a str, Labels)>,
+}
+
+pub fn write(snapshot: &Snapshot, compat: &Compat, collectors: Collectors, text: &mut String) {
+    if compat.generations.is_empty() {
+        return;
+    }
+    let entities: Vec<Entity<'_>> = snapshot.gpus.iter().map(Entity::new).collect();
+    let version = snapshot.driver_version.as_deref().unwrap_or_default();
+    let [old, new] = [Generation::Old, Generation::New].map(|it| compat.generations.contains(&it));
+    let mut write_family = |row: &Row, name: &str, unit: Unit, (is_old, is_new): (bool, bool)| {
+        let host_labels = [
+            // 4.8.3 changed the case, so the old names carry both.
+            ("Hostname", if is_old { &compat.host } else { "" }),
+            ("hostname", &compat.host),
+            ("DCGM_FI_DRIVER_VERSION", if is_old { version } else { "" }),
+            ("DCGM_FI_SYSTEM_DRIVER_VERSION", if is_new { version } else { "" }),
+        ];
+        let (name, help) = (format!("DCGM_FI_{name}"), format!("{}{}.", row.help, unit.suffix()));
+        let is_counter = row.new.ends_with("_TOTAL") || unit == Unit::MegabytesPerSecond;
+        let mut family = Family::new(&name, &help, is_counter);
+        for entity in &entities {
+            entity.values(row.source, &mut |labels, value| {
+                let own = labels.iter().map(|(name, text)| (*name, text.as_str()));
+                family.add(own.chain(host_labels), unit.convert(value));
+            });
+        }
+        family.write(text);
+    };
+    for row in ROWS.iter().filter(|row| collectors.allows(row.collector)) {
+        // A name that both generations have is one series, so that sums stay right.
+        let is_shared = old && new && row.old == row.new;
+        if old {
+            write_family(row, row.old, row.old_unit, (true, is_shared));
+        }
+        if new && !is_shared {
+            write_family(row, row.new, Unit::Base, (false, true));
+        }
+    }
+}
+
+impl<'a> Entity<'a> {
+    fn new(gpu: &'a Gpu) -> Self {
+        let board: Labels = vec![
+            ("gpu", gpu.index.to_string()),
+            ("UUID", gpu.identity.uuid.clone()),
+            ("pci_bus_id", gpu.identity.pci.map(|pci| pci.to_string()).unwrap_or_default()),
+            ("device", format!("nvidia{}", gpu.index)),
+            ("modelName", gpu.identity.name.clone().unwrap_or_default()),
+        ];
+        let slices = gpu.readings.of(Field::MigSlice);
+        let instance_of = |allocation: &Allocation| {
+            let uuid = allocation.mig_uuid.as_deref()?;
+            slices.iter().find(|slice| slice.label() == uuid)?.labels.get(1)
+        };
+        let mut instances: Vec<(&str, Labels)> = Vec::new();
+        for slice in slices {
+            if let [_, id, _, profile] = &slice.labels[..]
+                && instances.iter().all(|(known, _)| known != id)
+            {
+                // "1c.3g.40gb" is one compute instance of the GPU instance "3g.40gb".
+                let profile = profile.split_once("c.").map_or(&**profile, |(_, whole)| whole);
+                let own = vec![("GPU_I_PROFILE", profile.to_owned()), ("GPU_I_ID", id.clone())];
+                let pod = pod_labels(gpu, |allocation| instance_of(allocation) == Some(id));
+                instances.push((id, [board.clone(), own, pod].concat()));
+            }
+        }
+        let pod = pod_labels(gpu, |allocation| allocation.mig_uuid.is_none());
+        Self { gpu, labels: [board, pod].concat(), instances }
+    }
+
+    fn values(&self, source: Source, emit: &mut dyn FnMut(&Labels, f64)) {
+        let readings = &self.gpu.readings;
+        let mut emit = |labels: &Labels, value: Option<f64>| value.map(|value| emit(labels, value));
+        match source {
+            Source::Sliced(_, field, labels) if !self.instances.is_empty() => {
+                for (id, own) in &self.instances {
+                    emit(own, readings.get(field, &[&[*id], labels].concat()));
+                }
+            }
+            Source::Board(field, labels) | Source::Sliced(field, _, labels) => {
+                emit(&self.labels, readings.get(field, labels));
+            }
+            Source::Licence => {
+                let not_needed =
+                    readings.value(Field::VgpuLicensing).filter(|&needed| needed == 0.0);
+                emit(&self.labels, readings.value(Field::VgpuLicensed).or(not_needed));
+            }
+            Source::LastXid => {
+                if let Some(code) = self.gpu.last_xid {
+                    let message = format!("XID {code} ({})", xid::severity(code).name());
+                    let own = vec![("err_code", code.to_string()), ("err_msg", message)];
+                    emit(&[self.labels.clone(), own].concat(), Some(code as f64));
+                }
+            }
+        }
+    }
+}
+
+/// A shared GPU is still one series, so only the first of its containers is named.
+fn pod_labels(gpu: &Gpu, holds: impl Fn(&Allocation) -> bool) -> Labels {
+    let Some(first) = gpu.allocations.iter().find(|it| holds(it)) else { return Labels::new() };
+    let Allocation { namespace, pod, container, .. } = first.clone();
+    vec![("container", container), ("namespace", namespace), ("pod", pod)]
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_migration_table_is_current() {
+        let line = |row: &Row| {
+            let new = if row.new == row.old { "the same".into() } else { format!("`{}`", row.new) };
+            format!("| `{}`{} | {new} | `{}` |\n", row.old, row.old_unit.suffix(), row.ours)
+        };
+        let heading = "| `--compat=dcgm` | `--compat=dcgm-4.9` | Ours |\n|---|---|---|\n";
+        let rows: String = ROWS.iter().map(line).collect();
+        support::golden::check_table("docs/dcgm.md", heading, &rows);
+    }
+
+    #[test]
+    fn the_migration_table_names_only_metrics_that_exist() {
+        let ours = || super::super::SUBJECTS.iter().flat_map(|subject| subject.metrics);
+        for row in ROWS {
+            let words = row.ours.split(|c: char| !c.is_ascii_lowercase() && c != '_');
+            for name in words.filter(|word| word.starts_with("cuda_")) {
+                assert!(ours().any(|metric| metric.name == name), "{name}");
+            }
+        }
+    }
+}
