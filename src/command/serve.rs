@@ -67,7 +67,7 @@ fn start_server(options: &Options, session: &Session) -> Result<web::Server, Err
         true => web::from_systemd()?,
         false => web::bind(&flags.listen_addresses)?,
     };
-    let routes = web::Routes::new(Arc::clone(&session.live), scope(options), &flags.telemetry_path);
+    let routes = web::router(Arc::clone(&session.live), scope(options), &flags.telemetry_path);
     Ok(web::Server::start(listeners, config, routes))
 }
 

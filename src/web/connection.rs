@@ -5,6 +5,7 @@ use std::net::IpAddr;
 use std::pin::{Pin, pin};
 use std::sync::Arc;
 
+use axum::response::Response;
 use hyper::Request;
 use hyper::body::Incoming;
 use hyper::server::conn::{http1, http2};
@@ -20,7 +21,6 @@ use super::config::Settings;
 use super::gate::{Channel, Gate};
 use super::limits;
 use super::pace::{Pace, Paced};
-use super::routes::Reply;
 
 /// The first byte that a TLS client sends.
 const HANDSHAKE_RECORD: u8 = 22;
@@ -115,8 +115,8 @@ fn service(
     channel: Channel,
     client: &Arc<Client>,
     gate: &Arc<Gate>,
-) -> impl Service<Request<Incoming>, Response = Reply, Error = Infallible, Future: Send + 'static> + use<>
-{
+) -> impl Service<Request<Incoming>, Response = Response, Error = Infallible, Future: Send + 'static>
++ use<> {
     let shared = Arc::new((channel, Arc::clone(client), Arc::clone(gate)));
     service_fn(move |request: Request<Incoming>| {
         shared.1.pace.request_arrived();
@@ -125,7 +125,7 @@ fn service(
         let (request, _) = request.into_parts();
         async move {
             let (channel, client, gate) = &*shared;
-            Ok(gate.answer(&request, channel, client).await)
+            Ok(gate.answer(request, channel, client).await)
         }
     })
 }

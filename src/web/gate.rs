@@ -3,17 +3,21 @@
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Instant;
 
-use hyper::body::Body;
-use hyper::header::{AUTHORIZATION, CONTENT_LENGTH, WWW_AUTHENTICATE};
+use axum::Router;
+use axum::body::Body;
+use axum::response::Response;
+use hyper::header::{AUTHORIZATION, WWW_AUTHENTICATE};
 use hyper::http::request::Parts;
-use hyper::{Method, StatusCode};
+use hyper::service::Service;
+use hyper::{Method, Request, StatusCode};
+use hyper_util::service::TowerToHyperService;
 use rustls::pki_types::CertificateDer;
 
 use super::config::{Config, Settings};
 use super::connection::Client;
 use super::passwords::{Passwords, Verdict};
 use super::rate::Bucket;
-use super::routes::{HEALTHY, READY, Reply, Routes, message, with_header};
+use super::routes::{HEALTHY, READY, message, with_header};
 
 /// How a client came in.
 pub enum Channel {
@@ -28,31 +32,35 @@ pub enum Channel {
 
 pub struct Gate {
     pub config: Config,
-    routes: Routes,
+    routes: TowerToHyperService<Router>,
     passwords: Passwords,
     bucket: Bucket,
 }
 
 impl Gate {
-    pub fn new(config: Config, routes: Routes) -> Self {
+    pub fn new(config: Config, routes: Router) -> Self {
+        let routes = TowerToHyperService::new(routes);
         Self { config, routes, passwords: Passwords::default(), bucket: Bucket::default() }
     }
 
-    pub async fn answer(&self, request: &Parts, channel: &Channel, client: &Client) -> Reply {
+    pub async fn answer(&self, request: Parts, channel: &Channel, client: &Client) -> Response {
         let settings = self.config.current();
+        let is_head = request.method == Method::HEAD;
         let mut reply = if let Some(refusal) = refuse_channel(channel, &settings) {
             client.dismissal.notify_one();
             refusal
+        } else if let Some(refusal) = self.refuse_request(&request, client, &settings).await {
+            refusal
         } else {
-            let refusal = self.refuse_request(request, client, &settings).await;
-            refusal.unwrap_or_else(|| self.routes.answer(request))
+            let Ok(reply) = self.routes.call(Request::from_parts(request, Body::empty())).await;
+            reply
         };
         for (name, value) in &settings.headers {
             reply.headers_mut().insert(name, value.clone());
         }
-        if request.method == Method::HEAD {
-            let length = std::mem::take(reply.body_mut()).size_hint().lower();
-            reply.headers_mut().insert(CONTENT_LENGTH, length.into());
+        // The router does this for its own replies, but over HTTP/2 nothing does it for a refusal.
+        if is_head {
+            *reply.body_mut() = Body::empty();
         }
         reply
     }
@@ -62,7 +70,7 @@ impl Gate {
         request: &Parts,
         client: &Client,
         settings: &Settings,
-    ) -> Option<Reply> {
+    ) -> Option<Response> {
         // The probes tell nothing about the host, and a kubelet cannot keep a password secret.
         if matches!(request.uri.path(), HEALTHY | READY) {
             return None;
@@ -87,7 +95,7 @@ impl Gate {
 }
 
 /// A connection can outlive the settings that let it in.
-fn refuse_channel(channel: &Channel, settings: &Settings) -> Option<Reply> {
+fn refuse_channel(channel: &Channel, settings: &Settings) -> Option<Response> {
     let tls = settings.tls.as_ref()?;
     let Channel::Tls { chain, admitted_under } = channel else {
         return Some(message(StatusCode::BAD_REQUEST, "this port needs HTTPS"));

@@ -22,7 +22,7 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 pub use address::ListenAddress;
 pub use config::Config;
 pub use listener::{bind, from_systemd};
-pub use routes::{HEALTHY, READY, RESERVED_PATHS, Routes};
+pub use routes::{HEALTHY, READY, RESERVED_PATHS, router};
 pub use server::Server;
 
 #[allow(

@@ -2,18 +2,20 @@
 
 use std::sync::Arc;
 
-use http_body_util::Full;
-use hyper::body::Bytes;
+use axum::Router;
+use axum::body::Body;
+use axum::extract::{Request, State};
+use axum::response::Response;
+use axum::routing::get;
+use hyper::StatusCode;
 use hyper::header::{
-    ACCEPT_ENCODING, ALLOW, CONTENT_ENCODING, CONTENT_SECURITY_POLICY, CONTENT_TYPE, HeaderName,
+    ACCEPT_ENCODING, CONTENT_ENCODING, CONTENT_SECURITY_POLICY, CONTENT_TYPE, HeaderName,
     HeaderValue, VARY, X_CONTENT_TYPE_OPTIONS,
 };
-use hyper::http::request::Parts;
-use hyper::{Method, Response, StatusCode};
 
 use super::exposition::{Encoding, Exposition};
 use super::page;
-use crate::gpu::{Collector, Named};
+use crate::gpu::Named;
 use crate::live::Live;
 use crate::metrics::Scope;
 use crate::text::printable;
@@ -27,60 +29,55 @@ pub const RESERVED_PATHS: [&str; 3] = ["/", HEALTHY, READY];
 const PAGE_POLICY: &str = "default-src 'none'; style-src 'unsafe-inline'; img-src data:; \
                            base-uri 'none'; form-action 'none'";
 
-pub type Reply = Response<Full<Bytes>>;
-
-pub struct Routes {
+struct Site {
     live: Arc<Live>,
     scope: Scope,
     metrics_path: String,
     exposition: Exposition,
 }
 
-impl Routes {
-    pub fn new(live: Arc<Live>, scope: Scope, metrics_path: &str) -> Self {
-        let metrics_path = metrics_path.to_owned();
-        Self { live, scope, metrics_path, exposition: Exposition::default() }
-    }
+/// `metrics_path` is none of the reserved paths, and has no character that axum takes for a pattern.
+pub fn router(live: Arc<Live>, scope: Scope, metrics_path: &str) -> Router {
+    let exposition = Exposition::default();
+    Router::new()
+        .route(metrics_path, get(metrics))
+        .route("/", get(status))
+        .route(HEALTHY, get(async || message(StatusCode::OK, "healthy")))
+        .route(READY, get(readiness))
+        .fallback(not_found)
+        .with_state(Arc::new(Site { live, scope, metrics_path: metrics_path.into(), exposition }))
+}
 
-    pub(super) fn answer(&self, request: &Parts) -> Reply {
-        if !matches!(request.method, Method::GET | Method::HEAD) {
-            let reply = message(StatusCode::METHOD_NOT_ALLOWED, "only GET and HEAD are allowed");
-            return with_header(reply, ALLOW, "GET, HEAD");
-        }
-        match request.uri.path() {
-            path if path == self.metrics_path => self.metrics(request),
-            "/" => self.status(),
-            HEALTHY => message(StatusCode::OK, "healthy"),
-            READY if self.live.is_ready() => message(StatusCode::OK, "ready"),
-            READY => message(StatusCode::SERVICE_UNAVAILABLE, "waiting for the driver"),
-            _ => {
-                let hint = format!("not found; the metrics are at {}", self.metrics_path);
-                message(StatusCode::NOT_FOUND, &hint)
-            }
-        }
+async fn metrics(State(site): State<Arc<Site>>, request: Request) -> Response {
+    let scope = match narrow(&site.scope, request.uri().query().unwrap_or_default()) {
+        Ok(scope) => scope,
+        Err(reason) => return message(StatusCode::BAD_REQUEST, &printable(&reason)),
+    };
+    let offers = request.headers().get_all(ACCEPT_ENCODING).into_iter();
+    let encoding = Encoding::choose(offers.filter_map(|offer| offer.to_str().ok()));
+    let body = site.exposition.body(site.live.snapshot(), &scope, encoding);
+    let reply = content("text/plain; version=0.0.4; charset=utf-8", body);
+    let reply = with_header(reply, VARY, "Accept-Encoding");
+    match encoding {
+        Encoding::Gzip => with_header(reply, CONTENT_ENCODING, "gzip"),
+        Encoding::Identity => reply,
     }
+}
 
-    fn metrics(&self, request: &Parts) -> Reply {
-        let scope = match narrow(&self.scope, request.uri.query().unwrap_or_default()) {
-            Ok(scope) => scope,
-            Err(reason) => return message(StatusCode::BAD_REQUEST, &printable(&reason)),
-        };
-        let offers = request.headers.get_all(ACCEPT_ENCODING).into_iter();
-        let encoding = Encoding::choose(offers.filter_map(|offer| offer.to_str().ok()));
-        let body = self.exposition.body(self.live.snapshot(), &scope, encoding);
-        let reply = content("text/plain; version=0.0.4; charset=utf-8", body);
-        let reply = with_header(reply, VARY, "Accept-Encoding");
-        match encoding {
-            Encoding::Gzip => with_header(reply, CONTENT_ENCODING, "gzip"),
-            Encoding::Identity => reply,
-        }
-    }
+async fn status(State(site): State<Arc<Site>>) -> Response {
+    let page = page::render(&site.live.snapshot(), &site.metrics_path);
+    with_header(content("text/html; charset=utf-8", page), CONTENT_SECURITY_POLICY, PAGE_POLICY)
+}
 
-    fn status(&self) -> Reply {
-        let page = page::render(&self.live.snapshot(), &self.metrics_path);
-        let reply = content("text/html; charset=utf-8", page.into());
-        with_header(reply, CONTENT_SECURITY_POLICY, PAGE_POLICY)
+async fn readiness(State(site): State<Arc<Site>>) -> Response {
+    match site.live.is_ready() {
+        true => message(StatusCode::OK, "ready"),
+        false => message(StatusCode::SERVICE_UNAVAILABLE, "waiting for the driver"),
     }
+}
+
+async fn not_found(State(site): State<Arc<Site>>) -> Response {
+    message(StatusCode::NOT_FOUND, &format!("not found; the metrics are at {}", site.metrics_path))
 }
 
 /// Applies `?collect[]=NAME`, which can be repeated.
@@ -88,18 +85,11 @@ fn narrow(scope: &Scope, query: &str) -> Result<Scope, String> {
     let pairs = form_urlencoded::parse(query.as_bytes());
     let mut wanted = Vec::new();
     for (_, name) in pairs.filter(|(key, _)| key == "collect[]") {
-        let collector = Collector::from_name(&name);
-        wanted.push(
-            collector.filter(|&collector| scope.collectors.contains(collector)).ok_or_else(
-                || {
-                    let enabled: Vec<_> = scope.collectors.iter().map(Named::name).collect();
-                    format!(
-                        "collect[]: {name:?} is not an enabled collector: {}",
-                        enabled.join(", ")
-                    )
-                },
-            )?,
-        );
+        let Some(collector) = scope.collectors.iter().find(|it| it.name() == name) else {
+            let enabled = scope.collectors.iter().map(Named::name).collect::<Vec<_>>().join(", ");
+            return Err(format!("collect[]: {name:?} is not an enabled collector: {enabled}"));
+        };
+        wanted.push(collector);
     }
     let mut scope = scope.clone();
     if !wanted.is_empty() {
@@ -108,18 +98,18 @@ fn narrow(scope: &Scope, query: &str) -> Result<Scope, String> {
     Ok(scope)
 }
 
-fn content(kind: &'static str, body: Bytes) -> Reply {
-    with_header(Response::new(Full::new(body)), CONTENT_TYPE, kind)
+fn content(kind: &'static str, body: impl Into<Body>) -> Response {
+    with_header(Response::new(body.into()), CONTENT_TYPE, kind)
 }
 
 /// One line of plain text.
-pub fn message(status: StatusCode, text: &str) -> Reply {
-    let mut reply = content("text/plain; charset=utf-8", format!("{text}\n").into());
+pub fn message(status: StatusCode, text: &str) -> Response {
+    let mut reply = content("text/plain; charset=utf-8", format!("{text}\n"));
     *reply.status_mut() = status;
     with_header(reply, X_CONTENT_TYPE_OPTIONS, "nosniff")
 }
 
-pub fn with_header(mut reply: Reply, name: HeaderName, value: &'static str) -> Reply {
+pub fn with_header(mut reply: Response, name: HeaderName, value: &'static str) -> Response {
     reply.headers_mut().insert(name, HeaderValue::from_static(value));
     reply
 }

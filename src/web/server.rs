@@ -12,6 +12,7 @@ use std::sync::Arc;
 use std::task::Poll;
 use std::time::{Duration, Instant};
 
+use axum::Router;
 use rustix::io::Errno;
 use rustix::process::{Resource, getrlimit};
 use tokio::net::{TcpListener, TcpStream};
@@ -22,7 +23,7 @@ use tracing::warn;
 use super::connection::{self, Client};
 use super::gate::Gate;
 use super::pace::Pace;
-use super::{Config, Routes, limits};
+use super::{Config, limits};
 
 const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
 const WARNING_GAP: Duration = Duration::from_secs(60);
@@ -33,7 +34,7 @@ pub struct Server {
 }
 
 impl Server {
-    pub fn start(listeners: Vec<TcpListener>, config: Config, routes: Routes) -> Self {
+    pub fn start(listeners: Vec<TcpListener>, config: Config, routes: Router) -> Self {
         let (stop, stopped) = oneshot::channel();
         let connections = Connections::new(Gate::new(config, routes));
         Self { stop, task: tokio::spawn(connections.run(listeners, stopped)) }

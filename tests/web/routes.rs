@@ -30,7 +30,7 @@ fn each_path_has_its_answer_on_one_connection() {
 
     client.send("POST /gpu", &[]).unwrap();
     let refusal = client.read_reply().unwrap();
-    assert_eq!((refusal.status, refusal.header("allow")), (405, Some("GET, HEAD")));
+    assert_eq!((refusal.status, refusal.header("allow")), (405, Some("GET,HEAD")));
 }
 
 #[test]
