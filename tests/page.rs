@@ -104,6 +104,12 @@ fn a_mig_board_shows_its_slices() {
 }
 
 #[test]
+fn a_mig_board_takes_its_utilisation_from_gpm() {
+    let (_driver, server) = serve(json!([{"mig": true, "gpm": {"graphics": 40}}]));
+    Page::saying(&server, &["Utilisation 40%"]);
+}
+
+#[test]
 fn a_lost_gpu_keeps_its_name_and_loses_its_readings() {
     let (driver, server) = serve(json!([{}, {"model": "rtx4090"}]));
     Page::saying(&server, &["Both GPUs are healthy 33,280 CUDA cores", "Power 55 W"]);

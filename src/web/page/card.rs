@@ -133,11 +133,13 @@ fn meters(readings: &Readings) -> Markup {
         html! { @if let Some(now) = value { (meter(name, &unit(now), &against, value.zip(limit))) } }
     };
     let value = |field| readings.value(field);
+    // Under MIG, NVML gives no utilisation.
+    let busy = readings.get(Field::Utilization, &["gpu"]).or(value(Field::GraphicsActive));
     let heat = readings.get(Field::Temperature, &["gpu"]);
     let hottest = readings.get(Field::TemperatureLimit, &["slowdown"]);
     html! {
         div.meters {
-            (ratio("Utilisation", readings.get(Field::Utilization, &["gpu"])))
+            (ratio("Utilisation", busy))
             (ratio("SM activity", value(Field::SmActive)))
             (ratio("Tensor activity", readings.get(Field::PipeActive, &["tensor"])))
             (limited("Memory", value(Field::MemoryUsed), value(Field::MemoryTotal), "of", gibibytes))
