@@ -1,7 +1,7 @@
 """The Fleet dashboard: what there is, what is wrong, and where the compute goes."""
 
 from .grafana import Column, bars, choice, dashboard, graph, heading, line, stat, table, variable
-from .promql import GPU_HEADERS, HOSTS, cards, faults, hours, rate, select, tagged
+from .promql import GPU_HEADERS, HOSTS, cards, faults, hours, rate, select, tagged, tally
 
 MODELS = 'name=~"$model"'
 INFO = select("cuda_gpu_info", HOSTS, MODELS)
@@ -46,6 +46,7 @@ def down(matchers: str) -> str:
     return select("cuda_gpu_state", HOSTS, matchers, 'state!~"ok|paused"') + " == 1"
 
 
+EXPORTERS = select("cuda_exporter_build_info", HOSTS)
 NAMED, NAMELESS = 'uuid!=""', 'uuid=""'
 GPUS = f"(group by (uuid) ({select('cuda_gpu_info', HOSTS, MODELS, NAMED)}))"
 DOWN = f"({once(down(NAMED), 'uuid, state')} unless on (uuid) cuda_gpu_up == 1)"
@@ -93,25 +94,25 @@ DASHBOARD = dashboard(
             stat(
                 "GPUs",
                 "GPUs known, up or not. One that two exporters report counts once.",
-                f"count({GPUS} or {nameless(select('cuda_gpu_up', HOSTS, NAMELESS))}) or vector(0)",
+                tally(f"{GPUS} or {nameless(select('cuda_gpu_up', HOSTS, NAMELESS))}", EXPORTERS),
             ),
             stat(
                 "GPUs down",
                 "Lost, stalled or failed. A paused GPU is not down.",
-                f"count(group by (uuid) {DOWN} or {nameless(down(NAMELESS))}) or vector(0)",
+                tally(f"group by (uuid) {DOWN} or {nameless(down(NAMELESS))}", INFO),
                 alarm="red",
             ),
             stat(
                 "GPUs sick",
                 "With a memory fault, a critical XID or a fallen NVLink in the past hour, a "
                 "recovery action, or a thermal or hardware slowdown.",
-                f"count(group by (uuid) {SICK}) or vector(0)",
+                tally(f"group by (uuid) {SICK}", INFO),
                 alarm="orange",
             ),
             stat(
                 "Hosts blind",
                 "Hosts whose exporter or driver is down. Their GPUs may be missing from every total.",
-                f"count(group by (instance) (({EXPORTER_DOWN}) or ({DRIVER_DOWN}))) or vector(0)",
+                tally(f"group by (instance) (({EXPORTER_DOWN}) or ({DRIVER_DOWN}))", EXPORTERS),
                 alarm="red",
             ),
             stat(

@@ -104,7 +104,9 @@ def stat(
     """One number, in the colour `alarm` if above zero; or else the labels that `text` names."""
     defaults: Json = {"unit": unit, "noValue": empty, "color": fixed("text")}
     if alarm:
-        steps = [{"color": "green", "value": None}, {"color": alarm, "value": 1}]
+        # With no value Grafana takes the first step's colour, which must not say that all is well.
+        levels = [("text", None), ("green", 0), (alarm, 1)]
+        steps = [{"color": colour, "value": value} for colour, value in levels]
         defaults["color"] = {"mode": "thresholds"}
         defaults["thresholds"] = {"mode": "absolute", "steps": steps}
     options = {

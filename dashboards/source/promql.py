@@ -16,6 +16,11 @@ def rate(selector: str) -> str:
     return f"rate({selector}[$__rate_interval])"
 
 
+def tally(expr: str, among: str) -> str:
+    """How many series there are. None reads 0 only if `among` shows that there was a place to look."""
+    return f"count({expr}) or 0 * count({among})"
+
+
 def hours(per_second: str) -> str:
     """The integral over the dashboard's range, in hours: watts become watt-hours.
 

@@ -6,7 +6,7 @@ It reads the `workload_` labels. `namespace` and `pod` are Prometheus's, and nam
 from dataclasses import dataclass
 
 from .grafana import Column, Json, dashboard, graph, heading, line, stat, table, variable
-from .promql import GPU_HEADERS, HOSTS, cards, hours, rate, select
+from .promql import GPU_HEADERS, HOSTS, cards, hours, rate, select, tally
 
 SCOPE = f'{HOSTS}, workload_namespace=~"$namespace"'
 POD = {"workload_namespace": "Namespace", "workload_pod": "Pod"}
@@ -37,7 +37,7 @@ class Owners:
     def total(self, expr: str) -> str:
         """Two exporters may know one workload by different labels, so each is summed by itself."""
         apart = "uuid, workload_pod" if self.noun == "namespace" else "uuid"
-        each = f"sum by (job, instance, {apart}, {self.by}) ({expr})"
+        each = f"sum by (job, instance, pod, {apart}, {self.by}) ({expr})"
         return f"sum by ({self.by}) (max by ({apart}, {self.by}) ({each}))".replace(", )", ")")
 
     def memory(self) -> str:
@@ -132,8 +132,9 @@ DASHBOARD = dashboard(
             stat(
                 "Allocated but idle",
                 "Of those, how many were under 1% busy for the past 15 minutes.",
-                f"count(group by (uuid, mig_uuid) {IDLE}) or vector(0)",
+                tally(f"group by (uuid, mig_uuid) {IDLE}", HELD),
                 alarm="orange",
+                empty="None allocated",
             ),
             stat("Use now", "1 is one GPU kept busy.", ALL.use(), "short", empty="None"),
             stat("Memory now", "Held by workloads.", ALL.memory(), "bytes", empty="None"),

@@ -1,7 +1,7 @@
 """Runs every panel and variable query on a real Prometheus that scrapes mixed_fleet.py.
 
-One Prometheus has `honor_labels` on and the rules loaded, and another has neither. The results of
-the tables are written to the file given, for tables.cjs.
+One Prometheus has `honor_labels` on and another has it off; both evaluate the alerts too. The
+results of the tables are written to the file given, for tables.cjs.
 """
 
 import json
@@ -46,6 +46,15 @@ KNOWN: list[tuple[str, str, str, Mapping[str, str], Mapping[str, float]]] = [
     ("fleet", "GPUs down", "", {"instance": "kube"}, {"": 0}),
     ("fleet", "GPUs sick", "", {}, {"": 2}),
     ("fleet", "Hosts blind", "", {}, {"": 2}),
+    # With no exporter to ask, a green zero would be a lie.
+    *(
+        ("fleet", title, "", {"instance": "nowhere"}, {})
+        for title in ("GPUs", "GPUs down", "GPUs sick", "Hosts blind")
+    ),
+    ("fleet", "GPUs", "", {"instance": "driverless"}, {"": 0}),
+    ("fleet", "GPUs down", "", {"instance": "driverless"}, {}),
+    ("fleet", "GPUs sick", "", {"instance": "driverless"}, {}),
+    ("fleet", "Hosts blind", "", {"instance": "kube"}, {"": 0}),
     ("fleet", "CUDA cores", "", {}, {"": CORES}),
     ("fleet", "Rated $precision", "", {}, {"": int(RATED)}),
     ("fleet", "Power", "Power", {}, {"": WATTS}),
@@ -93,6 +102,9 @@ KNOWN: list[tuple[str, str, str, Mapping[str, str], Mapping[str, float]]] = [
     ("gpu", "Traffic", "NVLink sent", {}, {"": 2.0 * (1 << 20)}),
     ("workloads", "Allocated", "", {}, {"": 6}),
     ("workloads", "Allocated", "", {"namespace": "ml"}, {"": 2}),
+    ("workloads", "Allocated but idle", "", {}, {"": 3}),
+    ("workloads", "Allocated but idle", "", {"namespace": "ml"}, {"": 0}),
+    ("workloads", "Allocated but idle", "", {"instance": "desk"}, {}),
     ("workloads", "Use now", "", {}, {"": 3.0}),
     ("workloads", "Memory now", "", {}, {"": 15 * GIB}),
     ("workloads", "Energy", "", {}, {"": 1400 * HOUR}),
@@ -137,6 +149,7 @@ def fill(board: str, text: str, chosen: Mapping[str, str]) -> str:
 def run(server: Prometheus, board: str, target: Json, at: float, **chosen: str) -> Rows:
     """As Grafana would send it; of a range, the last value of each series."""
     query = fill(board, target["expr"], chosen)
+    assert not re.search(r":cuda_\w+:", query), f"{board} needs a recording rule: {query}"
     if target["instant"]:
         found = server.api("query", query=query, time=str(at))["result"]
         return [(row["metric"], float(row["value"][1])) for row in found]
@@ -248,18 +261,18 @@ def main() -> None:
     rules = [ROOT / "deploy/alerts/rules.yaml"]
     with (
         mixed_fleet() as fleet,
-        prometheus(fleet.jobs(honor_labels=True), rules) as with_rules,
-        prometheus(fleet.jobs(honor_labels=False)) as plain,
+        prometheus(fleet.jobs(honor_labels=True), rules) as honouring,
+        prometheus(fleet.jobs(honor_labels=False), rules) as overriding,
     ):
-        servers = (with_rules, plain)
+        servers = (honouring, overriding)
         for server in servers:
             seen = partial(server.query, 'cuda_gpu_up{instance="gone"} == 1')
             wait_for("a scrape of the exporter that is to be stopped", seen)
         fleet.break_things()
         settle([partial(wrong_value, server, at) for server in servers for at in range(len(KNOWN))])
-        checks: list[Callable[[], Iterator[str]]] = [partial(wrong_alerts, with_rules)]
+        checks: list[Callable[[], Iterator[str]]] = []
         for server in servers:
-            checks += [partial(wrong_options, server)]
+            checks += [partial(wrong_alerts, server), partial(wrong_options, server)]
             checks += [partial(lesser_card, server, number) for number in EMPTY]
             for board in BOARDS:
                 checks += [

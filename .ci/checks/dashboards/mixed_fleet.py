@@ -96,7 +96,7 @@ class Fleet:
     doomed: ExitStack = field(default_factory=ExitStack)
 
     def jobs(self, honor_labels: bool) -> list[Json]:
-        """With the target labels of Kubernetes. The sidecar is even scraped twice."""
+        """With the target labels of Kubernetes. The sidecar is even scraped three times."""
         targets = [
             {
                 "targets": [server.address],
@@ -106,7 +106,11 @@ class Fleet:
         ]
         again = [{**targets[1], "labels": {"instance": "sidecar", "pod": "train-0"}}]
         return [
-            {"job_name": "anything", "static_configs": targets, "honor_labels": honor_labels},
+            {
+                "job_name": "anything",
+                "static_configs": targets + again,
+                "honor_labels": honor_labels,
+            },
             {"job_name": "pods", "static_configs": again, "honor_labels": honor_labels},
             # Some other program, which is down.
             scrape_job("node", free_address()),
@@ -150,6 +154,7 @@ def mixed_fleet() -> Iterator[Fleet]:
         stack.enter_context(fleet.doomed)
         # With no service account, an exporter asks no real cluster, wherever this check runs.
         common = ["--poll.interval=200ms", f"--kubernetes.service-account={folder}/none"]
+        common += ["--log.level=error"]
         for host, scenario in HOSTS.items():
             own = ["--collector.workload", *flags[host]] if host in flags else []
             env = {"POD_NAMESPACE": "ml", "POD_NAME": "train-0"} if host == "sidecar" else {}
