@@ -110,8 +110,11 @@ impl Ledger {
             let Some(facts) = found.get(pid) else { continue };
             entry.awaited = None;
             // A process that is ending leaves procfs before it leaves the driver's list.
-            if facts.is_some() && *facts != entry.facts {
-                (entry.facts, entry.owner) = (facts.clone(), Owner::default());
+            let Some(facts) = facts else { continue };
+            // A new name is no new owner, whose pod may have left the API by now.
+            let before = entry.facts.replace(facts.clone());
+            if before.is_none_or(|old| (old.uid, &old.placement) != (facts.uid, &facts.placement)) {
+                entry.owner = Owner::default();
             }
         }
         self.rename(names);

@@ -3,8 +3,9 @@
 use proptest::prelude::*;
 
 use super::*;
-use crate::gpu::{Field, Process, Readings};
-use crate::workload::ProcessFacts;
+use crate::arch::Table;
+use crate::gpu::{Field, Process, Readings, Selection};
+use crate::workload::{Pod, PodName, ProcessFacts};
 
 const SPAN: Seconds = 5.0;
 const WATTS: f64 = 700.0;
@@ -135,6 +136,43 @@ fn endless_new_owners_take_the_places_of_the_departed() {
         assert!(observed.workloads.len() <= MOST_SERIES && observed.workloads_omitted == 0);
         assert_eq!(observed.workloads.iter().filter(|it| it.bytes.is_some()).count(), 10);
     }
+}
+
+#[test]
+fn a_process_that_renames_itself_keeps_a_deleted_pods_name_and_one_that_moves_does_not() {
+    let mut board = Board::with(&[1]);
+    let name = PodName { namespace: "ml".into(), name: "trainer".into() };
+    let pods = vec![Pod { uid: "a".into(), name, containers: BTreeMap::new() }];
+    let mut holder = |process: &str, pod_uid: &str, names: Names| {
+        let mut facts = ProcessFacts { name: process.into(), ..ProcessFacts::default() };
+        facts.placement.pod_uid = Some(pod_uid.into());
+        board.ledger.see_facts(&[(1, Some(facts))].into(), &names);
+        board.workloads().into_iter().find(|it| it.bytes.is_some()).unwrap().owner.pod
+    };
+    assert_eq!(holder("python", "a", Names { pods, only_pod: None }), "trainer");
+    assert_eq!(holder("saving", "a", Names::default()), "trainer");
+    assert_eq!(holder("saving", "b", Names::default()), "");
+}
+
+#[test]
+fn resource_slices_outlast_a_short_outage_and_not_a_long_one() {
+    let (table, selection) = (Table::default(), Selection(Vec::new()));
+    let settings = Settings { table, selection, window: 60.0, timeout: 10.0, replay: false };
+    let mut workloads = Workloads::default();
+    let mut devices_after = |at, finding| {
+        workloads.learn(at, finding, &settings, &mut Vec::new());
+        workloads.claimable.len()
+    };
+    let health = |error: Option<&str>| {
+        let health = Health { seconds: 0.0, error: error.map(str::to_owned) };
+        Finding::Health(Lookup::ResourceSlices, health)
+    };
+    let device =
+        ClaimableDevice { pool: "p".into(), name: "gpu-0".into(), uuid: None, parent_uuid: None };
+    devices_after(0.0, Finding::ClaimableDevices(vec![device]));
+    let down = Some("refused");
+    let requests = [(1.0, down), (300.0, down), (310.0, None), (400.0, down), (700.0, down)];
+    assert_eq!(requests.map(|(at, error)| devices_after(at, health(error))), [1, 1, 1, 1, 0]);
 }
 
 proptest! {
