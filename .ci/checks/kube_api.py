@@ -154,12 +154,22 @@ def check_claims(api: Cluster, server: Exporter, token: Path) -> None:
     expect(server, [1], "cuda_allocation_unknown_devices")
     print("the watch follows a new generation; the device with no UUID stays unknown")
 
+    api.kubectl("delete", "resourceslices", "ours", "regenerated")
+    expect(server, [], "cuda_allocation_info", workload_pod="claimer")
+    expect(server, [2], "cuda_allocation_unknown_devices")
+    api.apply(resource_slice("republished", NODE, 1, UUIDS[1]))
+    expect(server, [1], "cuda_allocation_info", workload_pod="claimer", uuid=UUIDS[1])
+    print("a claim is forgotten with its slices, and comes back with them")
+
 
 def check_pods(api: Cluster, server: Exporter, procfs: Path) -> None:
     memory = "cuda_workload_memory_used_bytes"
     add_process(procfs, 11, f"/kubepods/pod{create_pod(api, 'elsewhere', 'node-2')}/{'e0' * 32}")
     add_process(procfs, 10, f"/kubepods/pod{create_pod(api, 'trainer', NODE)}/{CONTAINER_ID}")
-    server.set_scenario(scenario(10, 11))
+    server.set_scenario(scenario(10, 11, 12))
+    expect(server, [GIB], memory, workload_pod="early")
+    print("the list names a pod that was there before the exporter")
+
     named = {"workload_namespace": "ml", "workload_pod": "trainer"}
     expect(server, [GIB], memory, **named, workload_container="")
     report_container(api, "trainer")
@@ -201,6 +211,7 @@ def main() -> None:
             resource_slice("ours", NODE, 1, UUIDS[0]),
             resource_slice("theirs", "node-2", 9, "GPU-of-another-node"),
         )
+        add_process(folder / "proc", 12, f"/kubepods/pod{create_pod(api, 'early', NODE)}")
         shutil.copy(api.ca_file, folder / "ca.crt")
         (folder / "token").write_text(api.token("monitoring", "pods-only"))
 

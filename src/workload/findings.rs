@@ -103,9 +103,9 @@ impl Lookup {
                 "Mount the folder /var/lib/kubelet/pod-resources, point --kubelet.socket at \
                  kubelet.sock in it, and run as root."
             }
-            Self::Pods => "Set NODE_NAME, and let the service account get, list and watch pods.",
+            Self::Pods => "Set NODE_NAME, and let the service account list and watch pods.",
             Self::ResourceSlices => {
-                "Set NODE_NAME, and let the service account get, list and watch resourceslices."
+                "Set NODE_NAME, and let the service account list and watch resourceslices."
             }
         }
     }
