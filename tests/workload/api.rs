@@ -49,7 +49,7 @@ fn once(command: &mut Command) -> (Scrape, String) {
     (Scrape::parse(&run.success()), log)
 }
 
-fn slice(generation: u32, devices: Value) -> Value {
+pub fn slice(generation: u32, devices: Value) -> Value {
     let pool = json!({"name": "node-1", "generation": generation});
     json!({"metadata": {"uid": format!("slice-{generation}")}, "spec": {"pool": pool, "devices": devices}})
 }
@@ -90,6 +90,24 @@ fn claims_are_resolved_through_the_newest_slices_and_never_by_name() {
         (PODS_UP, 1.0),
     ]);
     assert!(log.contains("403 Forbidden") && log.contains("watch resourceslices"), "{log}");
+}
+
+#[test]
+fn slices_made_on_demand_are_put_on_their_board_and_no_series_is_given_twice() {
+    let node = Node::new(Vec::new());
+    let device = |name, key: &str| json!({"name": name, "attributes": {key: {"string": uuid(1)}}});
+    let devices = [device("a", "parentUUID"), device("b", "parentUUID"), device("board", "uuid")];
+    node.api.state().objects.insert(SLICES.to_owned(), vec![slice(1, json!(devices))]);
+    let claims = |names: [&str; 2]| names.map(|name| claim("gpu.nvidia.com", name)).concat();
+    let kubelet = Kubelet::new(&[
+        pod("ml", "slices", &claims(["a", "b"])),
+        pod("ml", "both", &claims(["board", "b"])),
+    ]);
+    once(node.exporter().arg(kubelet.flag())).0.assert_values(&[
+        ("cuda_allocation_info{workload_pod=slices,gpu=1,mig_uuid=}", 1.0),
+        ("cuda_allocation_info{workload_pod=both,gpu=1,mig_uuid=}", 1.0),
+        ("cuda_allocation_unknown_devices", 0.0),
+    ]);
 }
 
 #[test]

@@ -4,6 +4,7 @@
 mod allocation;
 mod api;
 mod api_server;
+mod dcgm;
 mod kubelet;
 mod observed;
 mod procfs;

@@ -40,12 +40,18 @@ pub fn resolve(
             });
         }
         for (gpu, mig_uuid) in targets {
-            resolved.by_gpu.entry(gpu.identity.uuid.clone()).or_default().insert(Allocation {
+            let allocation = |mig_uuid: Option<&str>| Allocation {
                 namespace: pod.namespace.clone(),
                 pod: pod.name.clone(),
                 container: container.clone(),
                 mig_uuid: mig_uuid.map(str::to_owned),
-            });
+            };
+            let all = resolved.by_gpu.entry(gpu.identity.uuid.clone()).or_default();
+            all.insert(allocation(mig_uuid));
+            // These two would be the same series.
+            if all.contains(&allocation(None)) {
+                all.remove(&allocation(Some("")));
+            }
         }
     }
     resolved
@@ -79,9 +85,10 @@ fn by_gke_name<'a>(id: &str, gpus: &[&'a History]) -> Vec<Target<'a>> {
     slices(gpu).iter().filter(within).map(|slice| (gpu, Some(slice.label()))).collect()
 }
 
-/// A slice's parent says where it is, even if the driver does not show us the slice.
+/// A slice's parent says where it is, even if the driver does not show us the slice. One that is
+/// made on demand has no UUID in its ResourceSlice, and must not pass for the whole board.
 fn by_claim<'a>(device: &'a ClaimableDevice, gpus: &[&'a History]) -> Option<Target<'a>> {
     let uuid = device.uuid.as_deref();
-    let by_parent = || Some((by_uuid(device.parent_uuid.as_ref()?, gpus)?.0, uuid));
+    let by_parent = || Some((by_uuid(device.parent_uuid.as_ref()?, gpus)?.0, uuid.or(Some(""))));
     uuid.and_then(|uuid| by_uuid(uuid, gpus)).or_else(by_parent)
 }

@@ -9,6 +9,7 @@ pub struct Allocation {
     pub namespace: String,
     pub pod: String,
     pub container: String,
+    /// None for the whole board, and empty for a slice whose UUID is unknown.
     pub mig_uuid: Option<String>,
 }
 
