@@ -9,7 +9,7 @@ use super::print;
 use super::session::{Session, listen_for, scope, stop_request};
 use crate::cli::Options;
 use crate::error::Error;
-use crate::{metrics, web};
+use crate::{footprint, metrics, web};
 
 pub async fn once(options: &Options) -> Result<(), Error> {
     let snapshot = Session::new(options)?.first_look().await;
@@ -34,15 +34,16 @@ pub async fn run(options: &Options) -> Result<(), Error> {
             session.paused.send_replace(paused);
         }
     };
-    let announce_readiness = async {
+    let finish_starting = async {
         session.live.ready().await;
         tell_systemd(NotifyState::Ready);
+        footprint::shed_startup_pages();
         std::future::pending().await
     };
     let work = async {
         let result = tokio::select! {
             never = follow_signals => never,
-            never = announce_readiness => never,
+            never = finish_starting => never,
             () = stop => {
                 tracing::info!("stopping");
                 Ok(())

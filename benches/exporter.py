@@ -2,16 +2,19 @@
 
 import ctypes
 import http.client
+import os
 import re
+import signal
 import socket
+import statistics
 import subprocess
 import time
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import NamedTuple, TextIO
 
-ROOT = Path(__file__).resolve().parents[2]
+ROOT = Path(__file__).resolve().parents[1]
 MIB = 1 << 20
 SAMPLE = re.compile(r"^([a-zA-Z_:][\w:]*)(?:\{(.*)\})? (\S+)", re.MULTILINE)
 LABEL = re.compile(r'(\w+)="((?:[^"\\]|\\.)*)"')
@@ -47,37 +50,40 @@ class Scrape:
         return found[0]
 
 
-@dataclass
-class Exporter:
-    process: subprocess.Popen[bytes]
-    address: str
-    """host:port, or the path of a unix socket."""
-    started: float
+class Connection(http.client.HTTPConnection):
+    """To host:port, or to the path of a unix socket."""
 
-    def connect(self) -> http.client.HTTPConnection:
+    def __init__(self, address: str) -> None:
+        super().__init__("localhost" if address.startswith("/") else address, timeout=10)
+        self.address = address
+
+    def connect(self) -> None:
         if not self.address.startswith("/"):
-            return http.client.HTTPConnection(self.address, timeout=10)
-        connection = http.client.HTTPConnection("localhost")
-        stream = socket.socket(socket.AF_UNIX)
-        stream.settimeout(10)
-        try:
-            stream.connect(self.address)
-        except OSError:
-            stream.close()
-            raise
-        connection.sock = stream
-        return connection
+            return super().connect()
+        self.sock = socket.socket(socket.AF_UNIX)
+        self.sock.settimeout(self.timeout)
+        self.sock.connect(self.address)
 
-    def fetch(self) -> str:
-        connection = self.connect()
+
+class Exporter:
+    def __init__(self, process: subprocess.Popen[bytes], address: str, started: float) -> None:
+        self.process, self.address, self.started = process, address, started
+        # Kept open between scrapes, as Prometheus keeps its own.
+        self.connection = Connection(address)
+
+    def fetch_bytes(self) -> bytes:
         try:
-            connection.request("GET", "/metrics")
-            reply = connection.getresponse()
+            self.connection.request("GET", "/metrics")
+            reply = self.connection.getresponse()
             if reply.status != 200:
                 raise ConnectionError(f"status {reply.status}")
-            return reply.read().decode()
-        finally:
-            connection.close()
+            return reply.read()
+        except (OSError, http.client.HTTPException):
+            self.connection.close()
+            raise
+
+    def fetch(self) -> str:
+        return self.fetch_bytes().decode()
 
     def scrape(self) -> Scrape:
         return Scrape(self.fetch())
@@ -119,6 +125,36 @@ class Exporter:
     def pss_mib(self) -> float:
         return sum(map(pss_mib, self.pids()))
 
+    def signal(self, number: int) -> None:
+        with suppress(ProcessLookupError):
+            os.killpg(self.process.pid, number)
+
+    def cost(self, seconds: int) -> "Cost":
+        """Scrapes once a second."""
+        latencies, cpu, start = [], self.cpu_seconds(), time.monotonic()
+        for second in range(1, seconds + 1):
+            time.sleep(max(0, start + second - time.monotonic()))
+            before = time.perf_counter()
+            self.fetch_bytes()
+            latencies.append(time.perf_counter() - before)
+        elapsed = time.monotonic() - start
+        cpu = (self.cpu_seconds() - cpu) / elapsed
+        return Cost(cpu * 1e3, self.pss_mib(), statistics.median(latencies) * 1e3)
+
+
+class Cost(NamedTuple):
+    cpu_ms_per_second: float
+    pss_mib: float
+    median_scrape_ms: float
+
+
+def print_table(rows: Sequence[Sequence[object]]) -> None:
+    """In Markdown; the first row is the heading."""
+    for row in (rows[0], ["---"] * len(rows[0]), *rows[1:]):
+        cells = (f"{cell:.2f}" if isinstance(cell, float) else str(cell) for cell in row)
+        print(f"| {' | '.join(cells)} |")
+    print(flush=True)
+
 
 def stat_fields(stat: Path) -> list[str]:
     """From the third, the state, on."""
@@ -131,15 +167,29 @@ def pss_mib(pid: int) -> float:
 
 
 @contextmanager
-def running(command: Sequence[str], address: str) -> Iterator[Exporter]:
+def running(
+    command: Sequence[str],
+    address: str,
+    env: Mapping[str, str] | None = None,
+    log: TextIO | None = None,
+) -> Iterator[Exporter]:
     started = time.monotonic()
-    process = subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=subprocess.DEVNULL)
+    process = subprocess.Popen(
+        command,
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.DEVNULL,
+        stderr=log,
+        env={**os.environ, **(env or {})},
+        process_group=0,
+    )
+    exporter = Exporter(process, address, started)
     try:
-        yield Exporter(process, address, started)
+        yield exporter
     finally:
-        process.terminate()
-        try:
-            process.wait(5)
-        except subprocess.TimeoutExpired:
-            process.kill()
+        exporter.connection.close()
+        exporter.signal(signal.SIGTERM)
+        with suppress(subprocess.TimeoutExpired):
+            process.wait(2)
+        if process.returncode is None:
+            exporter.signal(signal.SIGKILL)
             process.wait()

@@ -5,7 +5,13 @@ import subprocess
 
 
 def smi(query: str, fields: str) -> list[list[str]]:
-    command = ["nvidia-smi", "-i", "0", f"--query-{query}={fields}", "--format=csv,noheader,nounits"]
+    command = [
+        "nvidia-smi",
+        "-i",
+        "0",
+        f"--query-{query}={fields}",
+        "--format=csv,noheader,nounits",
+    ]
     output = subprocess.run(command, check=True, capture_output=True, text=True).stdout
     return [line.split(", ") for line in output.splitlines()]
 

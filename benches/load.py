@@ -12,6 +12,7 @@ import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 
 SIDE = 8192
@@ -108,7 +109,8 @@ class Load:
 
 @contextmanager
 def load(prefix: Sequence[str] = ()) -> Iterator[Load]:
-    command = [*prefix, sys.executable, __file__]
+    # As text, since `prefix` may name a user who cannot read this folder.
+    command = [*prefix, sys.executable, "-c", Path(__file__).read_text()]
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as p:
         try:
             yield Load(p)

@@ -1,23 +1,25 @@
 """The hardware check: holds the exporter against nvidia-smi, the driver and timed work on GPU 0.
 
-The GPU must be idle. Needs PyTorch; the `isolation` part also needs root. Changes no setting.
+The GPU must be idle. Needs PyTorch; the last three parts also need root. Changes no setting.
 """
 
 import argparse
 import os
 import re
+import shutil
 import statistics
 import subprocess
 import sys
+import tempfile
 import time
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
 
-from driver import energy_joules, smi
-from exporter import MIB, Exporter, Scrape, free_address, release_binary, running
+from checking import POLL_TIME, Check, has_table_cores, next_poll, rate
+from exporter import MIB, Exporter, Scrape, release_binary
+from isolation import owners, sidecar, unprivileged
 from load import load
 
-POLL_TIME = "cuda_last_poll_timestamp_seconds"
+from driver import energy_joules, smi
+
 # nvidia-smi's field, our series, the size of its unit, and how far two readings may be apart.
 SHARED_READINGS = [
     ("clocks.sm", "cuda_clock_hertz", {"clock": "sm"}, 1e6, 120),
@@ -29,43 +31,6 @@ SHARED_READINGS = [
     ("enforced.power.limit", "cuda_power_limit_watts", {}, 1, 0),
     ("temperature.gpu", "cuda_temperature_celsius", {"sensor": "gpu"}, 1, 2),
 ]
-
-
-class Check:
-    def __init__(self, binary: str) -> None:
-        self.binary = binary
-        self.failures = 0
-
-    def expect(self, holds: object, finding: str) -> None:
-        self.failures += not holds
-        print("ok  " if holds else "FAIL", finding, flush=True)
-
-    def expect_near(self, what: str, found: float, truth: float, tolerance: float) -> None:
-        off = found / truth - 1
-        self.expect(abs(off) <= tolerance, f"{what}: {found:.5g} against {truth:.5g} ({off:+.2%})")
-
-    @contextmanager
-    def serve(self, *flags: str, prefix: Sequence[str] = ()) -> Iterator[Exporter]:
-        address = free_address()
-        own = [f"--web.listen-address={address}", "--gpu=0", "--log.level=warn"]
-        with running([*prefix, self.binary, *own, *flags], address) as exporter:
-            yield exporter
-
-
-def has_table_cores(text: str) -> bool:
-    return 'source="table"' in text
-
-
-def next_poll(exporter: Exporter) -> Scrape:
-    """A scrape made within milliseconds of a poll."""
-    before = exporter.scrape().value(POLL_TIME)
-    exporter.wait_for(lambda text: Scrape(text).value(POLL_TIME) != before, period=0.01)
-    return exporter.scrape()
-
-
-def rate(before: Scrape, after: Scrape, metric: str, **labels: str) -> float:
-    change = after.value(metric, **labels) - before.value(metric, **labels)
-    return change / (after.value(POLL_TIME) - before.value(POLL_TIME))
 
 
 def agree_with_smi(check: Check, exporter: Exporter, when: str) -> None:
@@ -143,11 +108,7 @@ def accounting(check: Check) -> None:
         work.do("bf16")
         time.sleep(2)
         before, joules = next_poll(exporter), energy_joules()
-        cpu, start = exporter.cpu_seconds(), time.monotonic()
-        for _ in range(59):
-            time.sleep(1)
-            exporter.fetch()
-        cpu = (exporter.cpu_seconds() - cpu) / (time.monotonic() - start) * 1e3
+        cpu = exporter.cost(59).cpu_ms_per_second
         after, joules = next_poll(exporter), energy_joules() - joules
 
         expect_flops(before, after, "tensor_fp16")
@@ -187,7 +148,10 @@ def accounting(check: Check) -> None:
         check.expect(exporter.pss_mib() < 25, f"PSS after the load {exporter.pss_mib():.1f} MiB")
 
 
-PARTS = {part.__name__: part for part in (start, idle, measure, accounting)}
+PARTS = {
+    part.__name__: part
+    for part in (start, idle, measure, accounting, unprivileged, owners, sidecar)
+}
 
 
 def main() -> None:
@@ -195,7 +159,10 @@ def main() -> None:
     parser.add_argument("--binary", help="the exporter; by default a release build is made")
     parser.add_argument("--only", nargs="+", choices=PARTS, default=list(PARTS), metavar="PART")
     arguments = parser.parse_args()
-    check = Check(release_binary(arguments.binary))
+    # A copy, so that another user can run it.
+    folder = tempfile.TemporaryDirectory()
+    os.chmod(folder.name, 0o755)
+    check = Check(shutil.copy(release_binary(arguments.binary), f"{folder.name}/cuda-exporter"))
     name, version, uuid = smi("gpu", "name,driver_version,uuid")[0]
     os.environ["CUDA_VISIBLE_DEVICES"] = uuid
     print(f"{name}, driver {version}")
@@ -205,6 +172,7 @@ def main() -> None:
             PARTS[part](check)
         except (LookupError, OSError, RuntimeError) as error:
             check.expect(False, f"{part} could not go on: {error}")
+    folder.cleanup()
     sys.exit(f"{check.failures} failed" if check.failures else 0)
 
 

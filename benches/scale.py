@@ -1,0 +1,73 @@
+"""How the cost grows with the machine: busy fake GPUs whose calls are as slow as an H100's."""
+
+import argparse
+import time
+from itertools import pairwise
+from typing import Any
+
+from exporter import Exporter, print_table
+from fake import Machine, build, machine
+
+BUSY = {"utilization": 100, "throttle": 4, "gpm": {"graphics": 100, "sm": 95, "tensor": 90}}
+SLICES = 7
+
+
+def slice_and_fill(host: Machine, processes: int) -> None:
+    gpus = host.scenario["gpus"]
+    for gpu in gpus:
+        one = {"profile": "1g.10gb", "sms": 16, "memory": {"total": 10 << 30}, "gpm": BUSY["gpm"]}
+        gpu.update(mig=True, slices=[{**one, "gpu_instance": n} for n in range(SLICES)])
+        gpu["processes"] = []
+    for number in range(processes):
+        process = {**host.start_process(1000 + number), "slice": [number % SLICES, 0]}
+        gpus[number % len(gpus)]["processes"].append(process)
+
+
+def watch_polls(exporter: Exporter, seconds: int) -> tuple[float, float]:
+    """The longest time between two polls of a GPU, and the most CPU in any second, both in ms."""
+    polls: dict[str, set[float]] = {}
+    cpu = []
+    start = time.monotonic()
+    for tick in range(2 * seconds + 1):
+        time.sleep(max(0, start + tick / 2 - time.monotonic()))
+        cpu.append(exporter.cpu_seconds())
+        for line in exporter.fetch().splitlines():
+            if line.startswith("cuda_last_poll_timestamp_seconds"):
+                series, value = line.rsplit(" ", 1)
+                polls.setdefault(series, set()).add(float(value))
+    gap = max(b - a for times in polls.values() for a, b in pairwise(sorted(times)))
+    return gap * 1e3, max(b - a for a, b in pairwise(cpu[::2])) * 1e3
+
+
+def row(gpus: int, processes: int, seconds: int) -> list[object]:
+    scenario: dict[str, Any] = {"gpus": [dict(BUSY) for _ in range(gpus)], "real_costs": True}
+    name, flags = str(gpus), []
+    with machine(scenario) as host:
+        if processes:
+            slice_and_fill(host, processes)
+            name += f", with {SLICES} slices each and {processes:,} processes"
+            flags = ["--collector.process", "--collector.workload"]
+        with host.serve(*flags) as exporter:
+            exporter.wait_for(lambda text: 'cuda_driver_up{library="cuda"} 1' in text, period=0.1)
+            exporter.cost(5)
+            cost, scrape = exporter.cost(seconds), exporter.scrape()
+            if sum(scrape.all("cuda_gpu_up")) != gpus:
+                raise RuntimeError("not every GPU is up")
+            if sum(scrape.all("cuda_processes")) != processes:
+                raise RuntimeError("not every process is listed")
+            return [name, len(scrape.series), *cost, *map(round, watch_polls(exporter, seconds))]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--seconds", type=int, default=30, help="of each measurement")
+    seconds = parser.parse_args().seconds
+    build()
+    heading = ["GPUs", "Series", "CPU, ms/s", "PSS, MiB", "Median scrape, ms"]
+    heading += ["Longest poll interval, ms", "Busiest second, ms of CPU"]
+    machines = [(1, 0), (8, 0), (80, 0), (8, 1000)]
+    print_table([heading, *(row(gpus, processes, seconds) for gpus, processes in machines)])
+
+
+if __name__ == "__main__":
+    main()
