@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any
-from urllib.request import HTTPSHandler, ProxyHandler, build_opener
+from urllib.request import HTTPSHandler, ProxyHandler, Request, build_opener
 
 from harness import BUILD, free_address, running, wait_for
 
@@ -62,13 +62,17 @@ def started(arguments: Sequence[str], variables: Mapping[str, str]) -> Iterator[
             yield rehearsal
 
 
+def read(request: Request, context: ssl.SSLContext) -> str:
+    opener = build_opener(ProxyHandler({}), HTTPSHandler(context=context))
+    with opener.open(request, timeout=10) as response:
+        return str(response.read().decode())
+
+
 def probe_url(url: str) -> str:
     """Like the kubelet, this takes any certificate and offers no password."""
     context = ssl.create_default_context()
     context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
-    opener = build_opener(ProxyHandler({}), HTTPSHandler(context=context))
-    with opener.open(url, timeout=10) as response:
-        return str(response.read().decode())
+    return read(Request(url), context)
 
 
 def secret_files(objects: Iterable[Any]) -> Files:

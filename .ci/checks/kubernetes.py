@@ -1,21 +1,25 @@
 """Dry-runs the chart and the sidecars on a real API server, and rehearses their containers."""
 
+import base64
 import json
+import ssl
 import subprocess
 import tempfile
 import textwrap
 import tomllib
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from functools import partial
 from http.client import HTTPException
 from pathlib import Path
 from typing import Any
+from urllib.request import Request
 
 import operator_kinds
 import rehearsal
 from harness import ROOT, fetch, wait_for
 from kube import Cluster, Refused, cluster, write_certificates
-from kubernetes_cases import ACCESS, MISTAKES, ON, PRIVILEGED, RESTRICTED, Values
+from kubernetes_cases import ACCESS, LOGIN, MISTAKES, ON, PRIVILEGED, RESTRICTED, Values
 
 CHART = ROOT / "deploy/helm/cuda-exporter"
 SIDECARS = ROOT / "deploy/sidecar"
@@ -89,15 +93,35 @@ def check_monitor_finds(monitor: Any, target: Any, ports: list[Any]) -> None:
     assert sources["instance"] == sources["node"] == ["__meta_kubernetes_pod_node_name"]
 
 
-def is_open(url: str) -> bool:
-    try:
-        fetch(url)
-    except (OSError, HTTPException):
-        return False
-    return True
+def scrape(address: str, certificates: Path, credentials: set[str]) -> str:
+    """Offers only the credentials that are named: tls, certificate and password."""
+    context = ssl.create_default_context(cafile=certificates / "ca.crt")
+    # The test authority lacks extensions that newer Pythons ask for.
+    context.verify_flags = ssl.VERIFY_DEFAULT
+    if "certificate" in credentials:
+        context.load_cert_chain(certificates / "server.crt", certificates / "server.key")
+    request = Request(f"{'https' if 'tls' in credentials else 'http'}://{address}/metrics")
+    if "password" in credentials:
+        request.add_header("Authorization", f"Basic {base64.b64encode(LOGIN.encode()).decode()}")
+    return rehearsal.read(request, context)
 
 
-def check_release(name: str, values: Values, objects: list[Any], secrets: rehearsal.Files) -> None:
+def check_scrapes(values: Values, address: str, certificates: Path) -> None:
+    asked_for = {
+        "tls": "tls" in values,
+        "certificate": values.get("tls", {}).get("requireClientCertificate"),
+        "password": "basicAuthUsers" in values,
+    }
+    needed = {credential for credential, is_asked_for in asked_for.items() if is_asked_for}
+    metric = "DCGM_FI_DEV_SM_CLOCK{" if "compat" in values else "cuda_cores{"
+    wait_for(metric, lambda: metric in scrape(address, certificates, needed))
+    for credential in needed:
+        with suppress(OSError, HTTPException):
+            scrape(address, certificates, needed - {credential})
+            raise AssertionError(f"the metrics can be read with no {credential}: {values}")
+
+
+def check_release(name: str, values: Values, objects: list[Any], certificates: Path) -> None:
     template = only(objects, "DaemonSet")["spec"]["template"]
     (container,) = template["spec"]["containers"]
     assert {"NODE_NAME", "NVIDIA_VISIBLE_DEVICES"} <= {entry["name"] for entry in container["env"]}
@@ -108,27 +132,22 @@ def check_release(name: str, values: Values, objects: list[Any], secrets: rehear
     if "podMonitor" in values:
         check_monitor_finds(only(objects, "PodMonitor"), template, container["ports"])
 
-    secrets = {**secrets, **rehearsal.secret_files(objects)}
+    files = {"tls.crt": "server.crt", "tls.key": "server.key", "ca.crt": "ca.crt"}
+    certificate = {key: (certificates / file).read_text() for key, file in files.items()}
+    secrets = {"certificate": certificate, **rehearsal.secret_files(objects)}
     with rehearsal.started_in(template["spec"], container, secrets) as exporter:
-        url = f"http://{exporter.address}/metrics"
-        if "tls" in values or "basicAuthUsers" in values:
-            assert not is_open(url), f"{name}: anyone can read the metrics"
-        else:
-            metric = "DCGM_FI_DEV_SM_CLOCK{" if "compat" in values else "cuda_cores{"
-            wait_for(metric, lambda: metric in fetch(url))
+        check_scrapes(values, exporter.address, certificates)
     print(f"chart: {name}")
 
 
 def check_options(server: Cluster, folder: Path) -> None:
     write_certificates(folder)
-    files = {"tls.crt": "server.crt", "tls.key": "server.key", "ca.crt": "ca.crt"}
-    secrets = {"certificate": {key: (folder / name).read_text() for key, name in files.items()}}
     for name, values in RESTRICTED.items():
-        check_release(name, values, dry_run(server, render(values)), secrets)
+        check_release(name, values, dry_run(server, render(values)), folder)
     for name, (values, expected) in PRIVILEGED.items():
         complaint = refusal(dry_run, server, render(values))
         assert {access for access in ACCESS if access in complaint} == expected, complaint
-        check_release(name, values, dry_run(server, render(values, "privileged")), secrets)
+        check_release(name, values, dry_run(server, render(values, "privileged")), folder)
     for values, cause in MISTAKES:
         assert cause in refusal(render, values), values
 
@@ -154,7 +173,8 @@ def check_installed_permissions(server: Cluster) -> None:
     assert not may("list", "pods")
     helm(*install, "--set=workloads.allocation.enabled=true")
     wait_for("the role", lambda: may("watch", "pods") and may("watch", "resourceslices"))
-    assert not may("get", "secrets") and not may("delete", "pods")
+    assert may("list", "pods") and may("list", "resourceslices")
+    assert not may("get", "pods") and not may("list", "secrets") and not may("delete", "pods")
 
 
 def check_archive_has_the_one_copy(server: Cluster, folder: Path) -> None:
@@ -199,8 +219,9 @@ def check_sidecars(server: Cluster) -> None:
         with rehearsal.started_in(template["spec"], sidecar, {}) as exporter:
             wait_for("readiness", partial(fetch, f"http://{exporter.address}/-/ready"))
             # No process or kubelet says that the fake GPU is this pod's. Under DRA, seeing it does.
-            reports_it = "cuda_gpu_info{" in fetch(f"http://{exporter.address}/metrics")
-            assert reports_it == (name == "dra.yaml"), name
+            metrics = fetch(f"http://{exporter.address}/metrics")
+            assert ("cuda_gpu_info{" in metrics) == (name == "dra.yaml"), name
+            assert ("cuda_pod_selection_failure_info{" in metrics) == (name != "dra.yaml"), name
         print(f"sidecar: {name}")
 
 

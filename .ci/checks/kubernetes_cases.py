@@ -5,7 +5,8 @@ from typing import Any
 Values = dict[str, Any]
 ON = {"enabled": True}
 PAIR = {"team": "gpu"}
-USERS = {"prometheus": "$2b$04$" + "." * 53}
+LOGIN = "prometheus:scrape-me"
+USERS = {"prometheus": "$2b$04$rxKpdLehNTpfI/BKtI.9O.KHhEYvuHCNvh/oeop0O3fjUE2qAjtsq"}
 TLS = {"secretName": "certificate"}
 MUTUAL_TLS = {**TLS, "requireClientCertificate": True}
 KEY = {"name": "client", "key": "value"}

@@ -11,12 +11,12 @@ rules:
   # A cgroup gives only a pod's UID.
   - apiGroups: [""]
     resources: [pods]
-    verbs: [get, list, watch]
+    verbs: [list, watch]
   {{- if .Values.workloads.allocation.enabled }}
   # A DRA claim gives only a device's name.
   - apiGroups: [resource.k8s.io]
     resources: [resourceslices]
-    verbs: [get, list, watch]
+    verbs: [list, watch]
   {{- end }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
