@@ -2,6 +2,7 @@
 //! completions and docs/configuration.md's table all follow from that.
 
 mod collectors;
+pub mod completions;
 pub mod manual;
 #[cfg(test)]
 mod reference;

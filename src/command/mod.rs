@@ -38,16 +38,7 @@ pub fn run(Cli { command, options }: Cli) -> Result<(), Error> {
         Some(Command::Healthcheck(arguments)) => block_on(healthcheck::run(&options, &arguments)),
         Some(Command::Pause(target)) => signal::send(target.pid, Signal::USR1),
         Some(Command::Resume(target)) => signal::send(target.pid, Signal::USR2),
-        Some(Command::Completions { shell }) => {
-            let mut script = Vec::new();
-            let name = env!("CARGO_PKG_NAME");
-            clap_complete::generate(shell, &mut cli::definition(), name, &mut script);
-            // For bash, clap_complete spells a hyphenated name in two ways that do not match.
-            print(
-                String::from_utf8_lossy(&script)
-                    .replace("cuda__subcmd__exporter", "cuda__exporter"),
-            )
-        }
+        Some(Command::Completions { shell }) => print(cli::completions::script(shell)),
         Some(Command::Man) => print(cli::manual::page()),
     }
 }
