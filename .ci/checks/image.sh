@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Builds the Dockerfile and runs the result. Stand-ins take the place of its two base images, so
-# that no image registry is needed.
+# that no image registry is needed. This is the only release build among the checks.
 set -euo pipefail
 cd "$(dirname "$0")/../.."
 # shellcheck source=.ci/lib.sh
@@ -10,11 +10,17 @@ need_debian buildah jq
 cargo fetch --locked --quiet
 
 work=$(mktemp -d)
-trap 'rm -rf --one-file-system "$work"' EXIT
+clean_up() {
+  jobs -p | xargs --no-run-if-empty kill || true
+  wait
+  rm -rf --one-file-system "$work"
+}
+trap clean_up EXIT
 export BUILDAH_ISOLATION=chroot BUILDAH_FORMAT=docker
 
+storage=(--storage-driver vfs --root "$work/storage" --runroot "$work/run")
 buildah() {
-  command buildah --storage-driver vfs --root "$work/storage" --runroot "$work/run" "$@"
+  command buildah "${storage[@]}" "$@"
 }
 
 fail() {
@@ -73,14 +79,26 @@ programs=$(find "$files" -type f -perm /111 ! -name '*.so*' -printf '/%P\n')
 size=$(stat --format %s "$files$program")
 [ "$size" -lt 10000000 ] || fail "the binary is $size bytes, which is not under 10 MB"
 
+address=$(PYTHONPATH=.ci python3 -c 'import harness; print(harness.free_address())')
+confined=(run --cap-drop all --env "CUDA_EXPORTER_WEB_LISTEN_ADDRESS=$address")
 inside() {
-  buildah run --cap-drop all "$container" -- "$program" "$@"
+  buildah "${confined[@]}" "$container" -- "$program" "$@"
 }
-scrape=$(inside --demo --once)
+scrape=$(inside --demo --once --log.level=error)
 grep -q '^cuda_cores{.*} [1-9]' <<<"$scrape" || fail "--demo --once gave no cores: $scrape"
 # This reason can only come from a child process, so the image can start one.
-scrape=$(inside --once --nvml.library=/absent)
+scrape=$(inside --once --nvml.library=/absent --log.level=error)
 grep -q '^cuda_driver_failure_info{library="nvml",reason="not_found"} 1' <<<"$scrape" ||
   fail "with no driver, the scrape does not say so: $scrape"
+
+if inside healthcheck 2>/dev/null; then fail "the health check passes with no server"; fi
+server=$(buildah from --pull-never localhost/cuda-exporter)
+# Not through the function, whose subshell would keep the signal from buildah.
+env buildah "${storage[@]}" "${confined[@]}" "$server" -- "$program" --demo 2>"$work/log" &
+deadline=$((SECONDS + 60))
+until complaint=$(inside healthcheck 2>&1); do
+  [ "$SECONDS" -lt "$deadline" ] || fail "the health check never passed: $complaint $(cat "$work/log")"
+  sleep 0.1
+done
 
 echo "image: the binary is $size bytes"
