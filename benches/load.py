@@ -11,7 +11,7 @@ import sys
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -81,9 +81,10 @@ class Load:
         self.done_by(0)
 
     def listen(self) -> None:
-        for line in self.process.stdout or ():
-            at, done = line.split()
-            self.marks.append((float(at), float(done)))
+        with suppress(ValueError):  # The pipe has been closed.
+            for line in self.process.stdout or ():
+                at, done = line.split()
+                self.marks.append((float(at), float(done)))
 
     def do(self, kind: str) -> None:
         """Returns once the work has begun."""

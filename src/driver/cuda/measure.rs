@@ -20,6 +20,9 @@ const TRIAL_CYCLES: f64 = 500_000.0;
 /// Waves of blocks in the whole-GPU run, so that launching it is a small part of its time.
 const WAVES: u32 = 8;
 
+/// What each thread writes: the cycle at which it started, that at which it ended, and its result.
+type Slots = [[u64; 3]; THREADS as usize];
+
 const SYMBOLS: &[&str] = &[
     "cuDevicePrimaryCtxRetain",
     "cuDevicePrimaryCtxRelease_v2",
@@ -71,7 +74,7 @@ impl Context {
             module::get_function(module::load_data(source.as_ptr().cast())?, c"fma_chains".into())?
         };
         // SAFETY: a context is current. The memory is read only after the kernel has written it.
-        let output = unsafe { result::malloc_sync(16) }?;
+        let output = unsafe { result::malloc_sync(size_of::<Slots>()) }?;
         let fmas = |rounds: u32| f64::from(THREADS * CHAINS * UNROLL) * f64::from(rounds);
 
         // The first launch fills the caches. The second sizes the trials, since FP64 is 2 to 64
@@ -96,7 +99,8 @@ impl Drop for Context {
     }
 }
 
-/// Runs the kernel, and returns the cycles that a block took.
+/// Runs the kernel, and returns the cycles from its first thread's start to its last thread's end.
+/// That means something only for one block, since each SM has its own counter.
 fn launch(
     kernel: CUfunction,
     mut output: CUdeviceptr,
@@ -105,20 +109,22 @@ fn launch(
 ) -> Result<f64, DriverError> {
     let mut parameters: [*mut c_void; 2] = [(&raw mut output).cast(), (&raw mut rounds).cast()];
     let (grid, block) = ((blocks, 1, 1), (THREADS, 1, 1));
-    let mut cycles = [0u64];
-    // SAFETY: the parameters are the kernel's two, and it writes only the 16 bytes at `output`.
+    let mut slots: Slots = [[0; 3]; THREADS as usize];
+    // SAFETY: the parameters are the kernel's two, and it writes only the `Slots` at `output`.
     unsafe {
         result::launch_kernel(kernel, grid, block, 0, stream::null(), &mut parameters)?;
         ctx::synchronize()?;
-        result::memcpy_dtoh_sync(&mut cycles, output)?;
+        result::memcpy_dtoh_sync(&mut slots, output)?;
     }
-    Ok(cycles[0].max(1) as f64)
+    let start = slots.iter().map(|slot| slot[0]).min().unwrap_or(0);
+    let end = slots.iter().map(|slot| slot[1]).max().unwrap_or(0);
+    Ok(end.saturating_sub(start).max(1) as f64)
 }
 
 /// The driver compiles this for any GPU from Maxwell on, with no toolkit. The chains start from
 /// the thread's id and their sum is stored, so that the compiler can neither fold nor drop them.
-/// The clock is read outside the two barriers: inside, a warp can wait for most of the run before
-/// it gets its first turn.
+/// No one thread's time will do, even between barriers: warps take turns unevenly, and on Hopper
+/// one that has finished reads the clock before the barrier holds it.
 fn ptx(float: &str) -> String {
     let each = |line: &dyn Fn(u32) -> String| (0..CHAINS).map(line).collect::<String>();
     let seed = each(&|n| format!("add.u32 %id, %id, 1;\ncvt.rn.{float}.u32 %x{n}, %id;\n"));
@@ -139,21 +145,20 @@ fn ptx(float: &str) -> String {
             cvta.to.global.u64 %output, %output;
             ld.param.u32 %left, [rounds];
             mov.u32 %id, %tid.x;
+            mad.wide.u32 %output, %id, 24, %output;
             cvt.rn.{float}.u32 %step, %id;
             {seed}
             mov.u64 %start, %clock64;
-            bar.sync 0;
         again:
             {steps}
             sub.u32 %left, %left, 1;
             setp.ne.u32 %more, %left, 0;
             @%more bra again;
-            bar.sync 0;
             mov.u64 %end, %clock64;
-            sub.u64 %end, %end, %start;
-            st.global.u64 [%output], %end;
+            st.global.u64 [%output], %start;
+            st.global.u64 [%output+8], %end;
             {sum}
-            st.global.{float} [%output+8], %step;
+            st.global.{float} [%output+16], %step;
             ret;
         }}"
     )

@@ -109,7 +109,13 @@ system_calls! {
     }
     cuModuleGetFunction(_, function: &mut usize, _module: usize, _name: *const c_char) { *function = 1 }
     cuMemAlloc_v2(_, address: &mut u64, _bytes: usize) { *address = 1 << 40 }
-    cuMemcpyDtoH_v2(_, out: &mut u64, _address: u64, _bytes: usize) { *out = CYCLES.get() }
+    cuMemcpyDtoH_v2(_, out: Array<[u64; 3]>, _address: u64, bytes: usize) {
+        // As on a real SM, the warps run in batches, so that no thread sees the whole span.
+        for (thread, slot) in out.items(bytes / 24).iter_mut().enumerate() {
+            let batch = thread as u64 / 256;
+            *slot = [batch, batch + 1, 0].map(|quarters| 5000 + CYCLES.get() * quarters / 4);
+        }
+    }
     cuLaunchKernel(
         scenario, _function: usize, _x: u32, _y: u32, _z: u32, threads: u32, _ty: u32, _tz: u32,
         _shared: u32, _stream: usize, parameters: &[*const c_void; 2], _extra: usize
