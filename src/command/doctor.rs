@@ -137,7 +137,10 @@ fn why_unsupported(collector: Collector) -> &'static str {
 fn remedy_for_denial(collector: Collector) -> &'static str {
     match collector {
         Collector::Gpm => "Run with CAP_SYS_ADMIN, or set NVreg_RestrictProfilingToAdminUsers=0.",
-        Collector::Mig => "A container needs NVIDIA_MIG_MONITOR_DEVICES=all and CAP_SYS_ADMIN.",
+        // Under MIG, a whole board's memory is privileged too.
+        Collector::Mig | Collector::Memory => {
+            "Under MIG, a container needs NVIDIA_MIG_MONITOR_DEVICES=all and CAP_SYS_ADMIN."
+        }
         _ => "Run as root, or give this user access to /dev/nvidia*.",
     }
 }

@@ -64,7 +64,7 @@ fn take_pipe() -> std::io::Result<()> {
 
 /// A terminal or `systemctl kill` signals the whole group. The server decides what follows.
 fn ignore_signals_for_the_server() {
-    for signal in [libc::SIGINT, libc::SIGHUP, libc::SIGUSR1, libc::SIGUSR2] {
+    for signal in [libc::SIGINT, libc::SIGTERM, libc::SIGHUP, libc::SIGUSR1, libc::SIGUSR2] {
         // SAFETY: SIG_IGN installs no handler, so no code runs in signal context.
         unsafe { libc::signal(signal, libc::SIG_IGN) };
     }

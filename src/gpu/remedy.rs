@@ -15,10 +15,10 @@ impl Reason {
             (Self::NotFound, Library::Cuda) => {
                 "libcuda comes with the NVIDIA driver; a container gets it with \
                  NVIDIA_DRIVER_CAPABILITIES=compute,utility. Without it there are no SM counts, \
-                 limits or rated clocks."
+                 rated clocks or cache sizes."
             }
             (Self::NotLoaded, _) => {
-                "Load the kernel modules (modprobe nvidia nvidia-uvm), and keep a toolkit's stub \
+                "Load the kernel modules (modprobe -a nvidia nvidia-uvm), and keep a toolkit's stub \
                  libraries off the loader's path. To look around without a GPU, use --demo."
             }
             (Self::VersionMismatch, _) => {

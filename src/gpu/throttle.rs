@@ -14,10 +14,15 @@ named! {
         HardwareThermal = "hardware_thermal",
         PowerBrake = "power_brake",
         DisplayClocks = "display_clocks",
+        BoardLimit = "board_limit",
+        Reliability = "reliability",
     }
 }
 
 impl Throttle {
+    /// The bits of the reasons that every driver has.
+    pub const USUAL: u32 = Self::BoardLimit.bit() - 1;
+
     pub const fn bit(self) -> u32 {
         1 << self as u32
     }

@@ -24,7 +24,7 @@ pub const CLOCKS: Subject = Subject {
         cuda_clock_default_application_hertz {clock} = ClockDefaultApplication,
             "The application clock that the board boots with.";
         cuda_throttle_active {reason} = ThrottleActive,
-            "1 while this holds the clocks down: idle, application_clocks, power_cap, hardware_slowdown, sync_boost, software_thermal, hardware_thermal, power_brake or display_clocks.";
+            "1 while this holds the clocks down: idle, application_clocks, power_cap, hardware_slowdown, sync_boost, software_thermal, hardware_thermal, power_brake, display_clocks, and on drivers that have them board_limit or reliability.";
         cuda_throttle_seconds_total {reason} = ThrottleSeconds,
             "Time for which the reason was active: the driver's counter where it has one, else timed by the exporter.";
         cuda_throttle_lost_seconds_total {reason} = ThrottleLostSeconds,

@@ -21,6 +21,8 @@ pub const MIG: Subject = Subject {
             "Memory in use in the GPU instance.";
         cuda_mig_memory_free_bytes {gpu_instance} = MigMemoryFree,
             "Memory free in the GPU instance.";
+        cuda_mig_memory_reserved_bytes {gpu_instance} = MigMemoryReserved,
+            "Memory that the driver keeps for itself in the GPU instance.";
         cuda_mig_graphics_active_ratio {gpu_instance} = MigGraphicsActive,
             "As cuda_graphics_active_ratio, for the GPU instance.";
         cuda_mig_sm_active_ratio {gpu_instance} = MigSmActive,

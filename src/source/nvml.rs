@@ -18,7 +18,7 @@ use super::supervisor::{Inventory, announce_failure};
 use super::{Driver, Sink};
 use crate::clock;
 use crate::driver::Settings;
-use crate::gpu::{Event, Failure, Field, Frame, Library, Reason, Seconds};
+use crate::gpu::{Event, Failure, Frame, Library, Reason, Seconds};
 
 /// A worker that lasted this many polls was sound, so its end starts a new series of attempts.
 const POLLS_OF_A_SOUND_WORKER: f64 = 10.0;
@@ -35,7 +35,6 @@ struct Reach {
 #[derive(Default)]
 struct Slot {
     uuid: String,
-    mig: Option<bool>,
     standing: Standing,
 }
 
@@ -103,17 +102,6 @@ impl Reach {
         }
         avoided.insert(index);
     }
-
-    /// Whether this frame shows MIG switched on or off.
-    fn sees_mig_change(&mut self, event: &Event) -> bool {
-        let Event::Poll(poll) = event else { return false };
-        let mut readings = poll.reports.iter().flat_map(|report| &report.readings);
-        let Some(mode) = readings.find(|reading| reading.field == Field::MigMode) else {
-            return false;
-        };
-        let enabled = mode.value != 0.0;
-        self.slots.entry(poll.index).or_default().mig.replace(enabled) == Some(!enabled)
-    }
 }
 
 pub async fn supervise(driver: &Driver, sink: Sink<'_>, inventory: &watch::Sender<Inventory>) -> ! {
@@ -160,7 +148,6 @@ async fn forward(
             Err(failure) => return failure,
         };
         reach.borrow_mut().see(&frame);
-        let mig_changed = reach.borrow_mut().sees_mig_change(&frame.event);
         inventory.send_if_modified(|inventory| match &frame.event {
             Event::NvmlUp { library, driver_version, .. } => {
                 inventory.library = Some(library.clone());
@@ -168,8 +155,8 @@ async fn forward(
                 true
             }
             Event::GpuFound { identity, .. } => inventory.uuids.insert(identity.uuid.clone()),
-            Event::Poll(_) => {
-                inventory.mig_changes += u32::from(mig_changed);
+            Event::Poll(poll) => {
+                let mig_changed = inventory.see_mig_mode(poll);
                 !std::mem::replace(&mut inventory.started, true) || mig_changed
             }
             _ => false,

@@ -7,7 +7,7 @@ pub fn add(now: &mut Readings) {
     if let Some(active) = now.value(Field::ThrottleMask) {
         let active = active as u32;
         let supported =
-            now.value(Field::ThrottleSupportedMask).map_or(u32::MAX, |mask| mask as u32);
+            now.value(Field::ThrottleSupportedMask).map_or(Throttle::USUAL, |mask| mask as u32);
         for &reason in Throttle::ALL.iter().filter(|reason| reason.is_in(supported | active)) {
             now.set(Field::ThrottleActive, &[reason.name()], f64::from(reason.is_in(active)));
         }

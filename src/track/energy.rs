@@ -34,8 +34,9 @@ impl Energy {
 
     /// `seconds` is the time since the previous poll. `counter` is there if it was read in this.
     pub fn advance(&mut self, seconds: Seconds, watts: Option<f64>, counter: Option<f64>) {
-        // Starting at the hardware's count keeps the series continuous across our own restarts.
-        let Some(mut total) = self.total.or(counter).or(watts.map(|_| 0.0)) else { return };
+        // From zero, and not from the hardware's count: after a gap the two differ, and a restart
+        // that fell back to that count would add all of it to `increase()`.
+        let Some(mut total) = self.total.or(counter.or(watts).map(|_| 0.0)) else { return };
         self.since_look += seconds;
         if let Some(watts) = watts.filter(|_| self.total.is_some()) {
             let step = watts * seconds;
@@ -75,7 +76,7 @@ mod tests {
                 energy.advance(1.0, Some(watts), counter);
                 totals.push(energy.total().unwrap());
             }
-            assert_eq!(totals[0], 1e6);
+            assert_eq!(totals[0], 0.0);
             assert!(totals.windows(2).all(|pair| (330.0..690.0).contains(&(pair[1] - pair[0]))));
             assert!((totals[175] - totals[115] - 30_000.0).abs() < 30.0);
         }
@@ -90,7 +91,7 @@ mod tests {
             energy.advance(0.0, Some(100.0), Some(counter));
             energy.advance(1.0, Some(100.0), None);
         }
-        assert_eq!(energy.total(), Some(5300.0));
+        assert_eq!(energy.total(), Some(300.0));
     }
 
     #[test]
@@ -100,6 +101,6 @@ mod tests {
             by_power.advance(1.0, Some(100.0), None);
             by_counter.advance(1.0, None, Some(70.0 + 100.0 * step));
         }
-        assert_eq!((by_power.total(), by_counter.total()), (Some(200.0), Some(270.0)));
+        assert_eq!((by_power.total(), by_counter.total()), (Some(200.0), Some(200.0)));
     }
 }

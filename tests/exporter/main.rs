@@ -13,3 +13,4 @@ mod lifecycle;
 mod mig;
 mod odd_values;
 mod recordings;
+mod regressions;

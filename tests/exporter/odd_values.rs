@@ -95,7 +95,7 @@ fn an_unknown_flag_state_or_code_costs_only_itself() {
 fn an_old_library_loses_only_the_values_that_need_its_missing_symbols() {
     let scenario = json!({
         "driver_version": "470.82.01",
-        "gpus": [{"throttle": 4, "throttle_ns": {"hardware_thermal": 3_000_000_000u64}}],
+        "gpus": [{"throttle": 4, "throttle_ns": {"power_cap": 3_000_000_000u64}}],
     });
     let driver = Driver::new(scenario).without_symbols(&[
         "nvmlGpm",
@@ -113,7 +113,7 @@ fn an_old_library_loses_only_the_values_that_need_its_missing_symbols() {
         ("cuda_cores", 16896.0),
         ("cuda_memory_used_bytes", 503_316_480.0),
         ("cuda_throttle_active{reason=power_cap}", 1.0),
-        ("cuda_throttle_seconds_total{reason=hardware_thermal}", 3.0),
+        ("cuda_throttle_seconds_total{reason=power_cap}", 3.0),
         ("cuda_xid_watch_up", 0.0),
     ]);
     scrape.assert_absent(&[

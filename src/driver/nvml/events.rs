@@ -1,9 +1,10 @@
 //! Waits for one GPU's XID events. This has a thread of its own because the faults behind XIDs
 //! are the ones that hang a polling thread.
 
+use std::collections::BTreeMap;
 use std::ptr;
-use std::sync::{Arc, Mutex, PoisonError};
-use std::thread;
+use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::thread::{self, ThreadId};
 use std::time::Duration;
 
 use nvml_wrapper::Device;
@@ -16,46 +17,49 @@ use crate::driver::child::send;
 use crate::gpu::{Event, Outcome};
 
 const XID: u64 = nvmlEventTypeXidCriticalError as u64;
-/// Only bounds how long the thread outlives its `XidWatch`.
+/// Only bounds how long a watch outlives its replacement.
 const WAIT_MILLISECONDS: u32 = 30_000;
 
-/// Dropping this ends the thread.
-pub struct XidWatch {
-    pub uuid: String,
-    outcome: Arc<Mutex<Outcome>>,
+/// The newest watch of each GPU, by UUID. A watch outlasts its GPU's faults, since the XID that
+/// explains one often comes after it, and is not tied to an index, since GPUs can move.
+static WATCHES: Mutex<BTreeMap<String, (ThreadId, Outcome)>> = Mutex::new(BTreeMap::new());
+
+fn watches() -> MutexGuard<'static, BTreeMap<String, (ThreadId, Outcome)>> {
+    WATCHES.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-impl XidWatch {
-    pub fn start(device: &Device<'static>, uuid: &str) -> Answer<Self> {
-        let set = EventSet::register(device)?;
-        let outcome = Arc::new(Mutex::new(Outcome::Works));
-        let (shared, gpu) = (Arc::downgrade(&outcome), uuid.to_owned());
-        let watch = move || {
-            while shared.strong_count() > 0 {
-                match set.wait() {
-                    // The watch that replaced this one has the same event.
-                    _ if shared.strong_count() == 0 => {}
-                    Ok(Some(code)) => send(Event::Xid { uuid: gpu.clone(), code }),
-                    Ok(None) | Err(NvmlError::Timeout) => {}
-                    // Go on waiting: events may be queued behind the error.
-                    Err(error) => {
-                        if let Some(outcome) = shared.upgrade() {
-                            *outcome.lock().unwrap_or_else(PoisonError::into_inner) =
-                                outcome_of(&error);
-                        }
-                        thread::sleep(Duration::from_millis(250));
-                    }
-                }
-            }
-        };
-        let thread = thread::Builder::new().name("xid".to_owned());
-        thread.spawn(watch).map_err(|_| NvmlError::InsufficientMemory)?;
-        Ok(Self { uuid: uuid.to_owned(), outcome })
-    }
+/// None before the GPU has a watch, and anything but `Works` once a wait has failed.
+pub fn outcome(uuid: &str) -> Option<Outcome> {
+    watches().get(uuid).map(|(_, outcome)| outcome.clone())
+}
 
-    /// Anything but `Works` once a wait has failed.
-    pub fn outcome(&self) -> Outcome {
-        self.outcome.lock().unwrap_or_else(PoisonError::into_inner).clone()
+/// Replaces the GPU's watch, if it has one.
+pub fn start(device: &Device<'static>, uuid: &str) -> Answer<()> {
+    let (set, gpu) = (EventSet::register(device)?, uuid.to_owned());
+    // Held until the new thread is listed, which it would otherwise take for being replaced.
+    let mut watches = watches();
+    let thread = thread::Builder::new().name("xid".to_owned()).spawn(move || watch(&set, &gpu));
+    let thread = thread.map_err(|_| NvmlError::InsufficientMemory)?.thread().id();
+    watches.insert(uuid.to_owned(), (thread, Outcome::Works));
+    Ok(())
+}
+
+fn watch(set: &EventSet, uuid: &str) {
+    loop {
+        let answer = set.wait();
+        match watches().get_mut(uuid) {
+            Some((newest, outcome)) if *newest == thread::current().id() => {
+                *outcome = answer.as_ref().map_or_else(outcome_of, |_| outcome.clone());
+            }
+            // The watch that replaced this one has the same event.
+            _ => return,
+        }
+        match answer {
+            Ok(Some(code)) => send(Event::Xid { uuid: uuid.to_owned(), code }),
+            Ok(None) => {}
+            // Go on waiting: events may be queued behind the error.
+            Err(_) => thread::sleep(Duration::from_millis(250)),
+        }
     }
 }
 
@@ -89,8 +93,10 @@ impl EventSet {
         // SAFETY: zeros are a value of this C struct, which the call then fills; the set is live.
         let event = unsafe {
             let mut event: nvmlEventData_t = std::mem::zeroed();
-            nvml_try(wait(self.set, &mut event, WAIT_MILLISECONDS))?;
-            event
+            match nvml_try(wait(self.set, &mut event, WAIT_MILLISECONDS)) {
+                Err(NvmlError::Timeout) => return Ok(None),
+                answer => answer.map(|()| event)?,
+            }
         };
         Ok((event.eventType & XID != 0).then_some(event.eventData))
     }

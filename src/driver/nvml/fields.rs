@@ -1,5 +1,7 @@
 //! `nvmlDeviceGetFieldValues`: many values in one call, each with its own scope and status.
 
+use std::ops::RangeInclusive;
+
 use nvml_wrapper::error::{NvmlError, nvml_sym, nvml_try};
 use nvml_wrapper::{Device, FieldIdScheme};
 use nvml_wrapper_sys::bindings::nvmlFieldValue_t;
@@ -7,6 +9,8 @@ use nvml_wrapper_sys::bindings::nvmlFieldValue_t;
 use super::raw::{self, Answer, Output};
 use super::sheet::Sheet;
 use crate::gpu::Field;
+
+const MOVED_IDS: RangeInclusive<u32> = 251..=273;
 
 /// One answer for each field id and scope, in order. `sheet` learns how each went.
 pub fn read(device: &Device<'_>, wanted: &[(u32, u32)], sheet: &mut Sheet) -> Vec<Option<f64>> {
@@ -44,6 +48,12 @@ fn call(device: &Device<'_>, wanted: &[(u32, u32)]) -> Answer<Vec<nvmlFieldValue
     let mut values: Vec<_> = wanted.iter().map(request).collect();
     // SAFETY: the handle is NVML's own, and the count is the length of `values`.
     nvml_try(unsafe { call(raw::handle(device), values.len() as i32, values.as_mut_ptr()) })?;
+    // Driver 570 had these ids for power smoothing, and would answer with its settings.
+    if raw::driver_branch(nvml).is_none_or(|branch| branch < 575) {
+        for value in values.iter_mut().filter(|value| MOVED_IDS.contains(&value.fieldId)) {
+            value.nvmlReturn = NvmlError::NotSupported.into();
+        }
+    }
     Ok(values)
 }
 

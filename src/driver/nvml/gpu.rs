@@ -3,7 +3,6 @@
 use nvml_wrapper::{Device, Nvml};
 use nvml_wrapper_sys::bindings::NvmlLib;
 
-use super::events::XidWatch;
 use super::gpm;
 use super::raw::{self, Answer};
 use super::reads::{Processes, Slices};
@@ -21,7 +20,6 @@ pub struct Gpu {
     pub processes: Processes,
     /// The NVLinks that gave a state when last asked.
     pub links: Vec<u32>,
-    pub xid_watch: Option<XidWatch>,
 }
 
 impl Gpu {
@@ -37,7 +35,6 @@ impl Gpu {
             slices: Slices::default(),
             processes: Processes::default(),
             links: Vec::new(),
-            xid_watch: None,
         })
     }
 }

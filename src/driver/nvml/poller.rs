@@ -44,8 +44,6 @@ pub(super) fn run(worker: &Worker, index: u32) {
         return send(Event::GpuDown { index, state: State::Failed, message });
     }
     crash::blame(index);
-    // Kept while the GPU is down: the XID that explains a fault often comes after it.
-    let mut xid_watch = None;
     let mut last_good = clock::now();
     loop {
         if index < worker.count.load(Ordering::Relaxed) {
@@ -59,10 +57,7 @@ pub(super) fn run(worker: &Worker, index: u32) {
                 }
                 Ok(mut gpu) => {
                     send(Event::GpuFound { index, identity: gpu.identity.clone() });
-                    gpu.xid_watch = xid_watch.take();
-                    let fault = Poller::new(worker, index).run(&mut gpu, &mut last_good);
-                    xid_watch = gpu.xid_watch.take();
-                    fault
+                    Poller::new(worker, index).run(&mut gpu, &mut last_good)
                 }
             };
             if let Some(Fault { state, message }) = fault {

@@ -4,6 +4,7 @@
 
 use std::ffi::{c_char, c_uint};
 use std::path::Path;
+use std::sync::OnceLock;
 
 use nvml_wrapper::error::{NvmlError, nvml_sym, nvml_try};
 use nvml_wrapper::{Device, Nvml};
@@ -103,6 +104,12 @@ pub fn driver_version(nvml: &Nvml) -> Answer<String> {
     let call = nvml_sym(nvml.lib().nvmlSystemGetDriverVersion.as_ref())?;
     // SAFETY: `with_buffer` gives a buffer with its length.
     with_buffer(|buffer, length| unsafe { call(buffer, length) })
+}
+
+/// The 580 of driver 580.82.07. A process only ever has one driver.
+pub fn driver_branch(nvml: &Nvml) -> Option<u32> {
+    static BRANCH: OnceLock<Option<u32>> = OnceLock::new();
+    *BRANCH.get_or_init(|| driver_version(nvml).ok()?.split('.').next()?.parse().ok())
 }
 
 /// Works on a library that cannot be initialised.

@@ -35,6 +35,10 @@ fn value(gpu: &Device, id: u32, scope: u32) -> Answer<u64> {
         })
     };
     let version = gpu.scenario.driver_version.split('.').map(|part| part.parse().unwrap_or(0));
+    if version.clone().lt([575]) && (251..=268).contains(&id) {
+        // A setting of power smoothing.
+        return Ok(1_000_000_000);
+    }
     let first_slowdown = if version.ge([580u32, 82]) { 269 } else { 251 };
 
     match id {

@@ -56,7 +56,11 @@ fn list(gpu: &Device, name: &str) -> Vec<nvmlProcessInfo_t> {
 }
 
 device_calls! {
+    nvmlDeviceGetComputeRunningProcesses_v2(gpu, count: &mut u32, out: Array<nvmlProcessInfo_t>) {
+        fill(list(&gpu, "compute"), count, out)?;
+    }
     nvmlDeviceGetComputeRunningProcesses_v3(gpu, count: &mut u32, out: Array<nvmlProcessInfo_t>) {
+        assert_ne!(gpu.scenario.driver_version, "535.54.03", "its struct is 8 bytes longer");
         fill(list(&gpu, "compute"), count, out)?;
     }
     nvmlDeviceGetGraphicsRunningProcesses_v3(gpu, count: &mut u32, out: Array<nvmlProcessInfo_t>) {

@@ -56,8 +56,9 @@ fn links(Gpu { device, links, .. }: &mut Gpu, sheet: &mut Sheet) {
         sheet.set(Field::NvlinkUp, &[&label], f64::from(up));
 
         let wanted: Vec<_> = ERRORS.iter().map(|&(id, _)| (id, number)).collect();
-        let counts = fields::read(device, &wanted, sheet);
-        if counts.iter().all(Option::is_none) {
+        let mut attempt = Sheet::default();
+        let counts = fields::read(device, &wanted, &mut attempt);
+        if !sheet.absorb_if_supported(attempt) {
             for (counter, kind) in OLDER_ERRORS {
                 let count = link.error_counter(counter).map(|count| count as f64);
                 sheet.put(Field::NvlinkErrors, &[&label, kind], count);

@@ -89,11 +89,21 @@ fn add_lists(
 ) -> bool {
     let lib = device.nvml().lib();
     let mut attempt = Sheet::default();
-    for (symbol, is_mps) in [
-        (&lib.nvmlDeviceGetComputeRunningProcesses_v3, false),
-        (&lib.nvmlDeviceGetGraphicsRunningProcesses_v3, false),
-        (&lib.nvmlDeviceGetMPSComputeRunningProcesses_v3, true),
-    ] {
+    // Early releases of driver 535 gave the third version of these calls a longer struct.
+    let lists = if raw::driver_branch(device.nvml()).is_none_or(|branch| branch <= 535) {
+        [
+            &lib.nvmlDeviceGetComputeRunningProcesses_v2,
+            &lib.nvmlDeviceGetGraphicsRunningProcesses_v2,
+            &lib.nvmlDeviceGetMPSComputeRunningProcesses_v2,
+        ]
+    } else {
+        [
+            &lib.nvmlDeviceGetComputeRunningProcesses_v3,
+            &lib.nvmlDeviceGetGraphicsRunningProcesses_v3,
+            &lib.nvmlDeviceGetMPSComputeRunningProcesses_v3,
+        ]
+    };
+    for (symbol, is_mps) in lists.into_iter().zip([false, false, true]) {
         let answer = nvml_sym(symbol.as_ref()).and_then(|call| {
             // SAFETY: the handle is NVML's own, and `growing` gives a buffer with its length.
             growing(|count, buffer| unsafe { call(raw::handle(device), count, buffer) })
