@@ -121,6 +121,8 @@ def accounting(check: Check) -> None:
             capped and now < highest >= peak,
             f"power_cap {capped:g}: SM clock {now / 1e6:g} MHz, peak {highest / 1e6:g}",
         )
+        graphics = after.value("cuda_graphics_active_ratio")
+        check.expect(graphics > 0.95, f"graphics activity {graphics:.3f}")
         lost = rate(before, after, "cuda_throttle_lost_seconds_total", reason="power_cap")
         check.expect(lost > 0, f"{lost:.3f} s lost to power_cap each second")
         mean = rate(before, after, "cuda_energy_joules_total")

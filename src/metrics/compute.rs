@@ -12,7 +12,7 @@ pub const GPM: Subject = Subject {
         cuda_achieved_flop_total {precision} = AchievedFlop,
             "The integral of cuda_achieved_flops.";
         cuda_graphics_active_ratio = GraphicsActive,
-            "Share of time in which any graphics or compute work ran.";
+            "Share of time in which any graphics or compute work ran. It is slow to read, so it covers ten polls, or 10 s if that is less.";
         cuda_sm_active_ratio = SmActive,
             "Share of time in which an SM had a warp, averaged over the SMs.";
         cuda_sm_active_seconds_total = SmActiveSeconds,

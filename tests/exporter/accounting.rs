@@ -165,3 +165,15 @@ fn a_scrape_never_reaches_the_driver() {
     }
     assert_eq!(driver.calls(), before);
 }
+
+#[test]
+fn graphics_activity_is_worked_out_at_one_sample_in_ten_and_shown_at_all() {
+    let driver = Driver::new(json!({"gpus": [{"gpm": {"graphics": 40}}], "log_calls": ""}));
+    let server = driver.serve(&[]);
+    server.wait_for_value("cuda_graphics_active_ratio", 0.4);
+    driver.change(|scenario| scenario["gpus"][0]["gpm"]["graphics"] = json!(70));
+    server.wait_for("the next span", |scrape| scrape.value("cuda_graphics_active_ratio") == 0.7);
+    let calls = driver.calls();
+    let count = |name| calls.iter().filter(|&call| call == name).count();
+    assert!(count("gpm:graphics") * 4 <= count("nvmlGpmSampleGet"), "{}", count("gpm:graphics"));
+}

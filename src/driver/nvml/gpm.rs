@@ -1,6 +1,8 @@
 //! GPM, the performance counters of Hopper and later: metrics over the span between two samples.
 
 use std::ptr;
+use std::rc::Rc;
+use std::sync::atomic::{AtomicU32, Ordering};
 
 use nvml_wrapper::Device;
 use nvml_wrapper::error::{NvmlError, nvml_sym, nvml_try};
@@ -8,7 +10,8 @@ use nvml_wrapper_sys::bindings::*;
 
 use super::raw::{self, Answer};
 use super::sheet::Sheet;
-use crate::gpu::Field;
+use crate::clock;
+use crate::gpu::{Field, Seconds};
 
 /// A GPM metric's id, with the field and label that it becomes.
 pub type Wanted = (nvmlGpmMetricId_t, Field, Option<&'static str>);
@@ -19,39 +22,73 @@ pub fn require_support(device: &Device<'_>) -> Answer<()> {
     if support.isSupportedDevice == 0 { Err(NvmlError::NotSupported) } else { Ok(()) }
 }
 
-/// The previous sample of one GPU, or of one MIG GPU instance.
+/// Graphics activity alone takes the driver 2 ms to work out, against 0.05 ms for all the rest. So
+/// it is averaged over this many samples, or over fewer where those would take this long.
+const SAMPLES_PER_GRAPHICS: u32 = 10;
+const LONGEST_GRAPHICS_SPAN: Seconds = 9.5;
+
+/// The earlier samples of one GPU, or of one MIG GPU instance.
 #[derive(Default)]
 pub struct Baseline {
-    previous: Option<Sample>,
-    spare: Option<Sample>,
+    previous: Option<Rc<Sample>>,
+    graphics: Option<GraphicsSpan>,
+    /// Graphics activity is wanted at every sample, whatever it costs.
+    pub is_urgent: bool,
+}
+
+struct GraphicsSpan {
+    start: Rc<Sample>,
+    samples_left: u32,
+    /// What the span before this one gave.
+    latest: Sheet,
 }
 
 impl Baseline {
-    /// Takes a sample, and stores the metrics since the previous one. The first sample, and the
-    /// first after a failure, store nothing.
+    /// Takes a sample, and stores the metrics since the previous one, with graphics activity
+    /// under the field given. The first sample, and the first after a failure, store nothing.
     pub fn read(
         &mut self,
         device: &Device<'static>,
         instance: Option<u32>,
-        wanted: &[Wanted],
+        (graphics_field, wanted): (Field, &[Wanted]),
         sheet: &mut Sheet,
     ) {
-        let previous = self.previous.take();
+        let (previous, graphics) = (self.previous.take(), self.graphics.take());
         let supported = if previous.is_some() { Ok(()) } else { require_support(device) };
-        let sample = supported.and_then(|()| Sample::take(device, instance, self.spare.take()));
-        let Some(sample) = sheet.check(sample) else { return };
+        let sample = supported.and_then(|()| Sample::take(device, instance));
+        let Some(sample) = sheet.check(sample).map(Rc::new) else { return };
+        self.previous = Some(Rc::clone(&sample));
+        let Some(previous) = previous else { return };
+        sample.store_since(&previous, instance, wanted, sheet);
 
-        if let Some(previous) = &previous
-            && let Some(values) = sheet.check(sample.since(previous, wanted))
-        {
-            let instance = instance.map(|id| id.to_string());
-            for (&(_, field, label), value) in wanted.iter().zip(values) {
-                let labels: Vec<&str> = instance.as_deref().into_iter().chain(label).collect();
-                sheet.put(field, &labels, value.map(|value| in_base_unit(field, value)));
+        let next_span = |start: &Sample, samples_left| {
+            let mut latest = Sheet::default();
+            let wanted = (nvmlGpmMetricId_t_NVML_GPM_METRIC_GRAPHICS_UTIL, graphics_field, None);
+            sample.store_since(start, instance, &[wanted], &mut latest);
+            GraphicsSpan { start: Rc::clone(&sample), samples_left, latest }
+        };
+        let span = match graphics {
+            None => next_span(&previous, first_span_samples()),
+            Some(span) if self.is_urgent || span.is_over(sample.at) => {
+                next_span(&span.start, SAMPLES_PER_GRAPHICS)
             }
-        }
-        (self.previous, self.spare) = (Some(sample), previous);
+            Some(span) => GraphicsSpan { samples_left: span.samples_left - 1, ..span },
+        };
+        sheet.absorb_if_supported(span.latest.clone());
+        self.graphics = Some(span);
     }
+}
+
+impl GraphicsSpan {
+    fn is_over(&self, now: Seconds) -> bool {
+        self.samples_left <= 1 || now - self.start.at >= LONGEST_GRAPHICS_SPAN
+    }
+}
+
+/// Different for each GPU and instance in turn, so that their slow calls do not land together.
+fn first_span_samples() -> u32 {
+    static TURN: AtomicU32 = AtomicU32::new(0);
+    SAMPLES_PER_GRAPHICS - TURN.fetch_add(1, Ordering::Relaxed) % SAMPLES_PER_GRAPHICS
 }
 
 fn in_base_unit(field: Field, value: f64) -> f64 {
@@ -66,6 +103,7 @@ fn in_base_unit(field: Field, value: f64) -> f64 {
 struct Sample {
     lib: &'static NvmlLib,
     handle: nvmlGpmSample_t,
+    at: Seconds,
 }
 
 impl Sample {
@@ -73,12 +111,12 @@ impl Sample {
         let mut handle = ptr::null_mut();
         // SAFETY: the call writes one handle.
         nvml_try(unsafe { nvml_sym(lib.nvmlGpmSampleAlloc.as_ref())?(&mut handle) })?;
-        Ok(Self { lib, handle })
+        Ok(Self { lib, handle, at: clock::now() })
     }
 
-    fn take(device: &Device<'static>, instance: Option<u32>, spare: Option<Self>) -> Answer<Self> {
+    fn take(device: &Device<'static>, instance: Option<u32>) -> Answer<Self> {
         let lib = device.nvml().lib();
-        let sample = spare.map_or_else(|| Self::allocate(lib), Ok)?;
+        let sample = Self::allocate(lib)?;
         let gpu = raw::handle(device);
         // SAFETY: both handles are NVML's own, and the sample is allocated.
         nvml_try(unsafe {
@@ -88,6 +126,21 @@ impl Sample {
             }
         })?;
         Ok(sample)
+    }
+
+    fn store_since(
+        &self,
+        earlier: &Self,
+        instance: Option<u32>,
+        wanted: &[Wanted],
+        sheet: &mut Sheet,
+    ) {
+        let values = sheet.check(self.since(earlier, wanted)).unwrap_or_default();
+        let instance = instance.map(|id| id.to_string());
+        for (&(_, field, label), value) in wanted.iter().zip(values) {
+            let labels: Vec<&str> = instance.as_deref().into_iter().chain(label).collect();
+            sheet.put(field, &labels, value.map(|value| in_base_unit(field, value)));
+        }
     }
 
     fn since(&self, earlier: &Self, wanted: &[Wanted]) -> Answer<Vec<Answer<f64>>> {

@@ -5,7 +5,7 @@ use nvml_wrapper::error::NvmlError;
 use super::raw::{self, Answer};
 use crate::gpu::{Field, Outcome, Reading};
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Sheet {
     pub readings: Vec<Reading>,
     pub outcome: Outcome,

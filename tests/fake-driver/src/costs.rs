@@ -23,6 +23,8 @@ const COSTS: &[(&str, u32)] = &[
     ("nvmlDeviceGetPcieReplayCounter", 140),
     ("nvmlDeviceGetTemperatureThreshold", 130),
     ("nvmlDeviceGetMemoryBusWidth", 100),
+    ("nvmlGpmMetricsGet", 55),
+    ("gpm:graphics", 2_000),
     ("nvmlGpmSampleGet", 100),
     ("nvmlGpmMigSampleGet", 100),
     ("nvmlDeviceGetComputeRunningProcesses", 70),

@@ -38,6 +38,9 @@ system_calls! {
             return Err(INVALID_ARGUMENT);
         }
         for metric in &mut request.metrics[..request.numMetrics as usize] {
+            if metric.metricId == 1 {
+                enter("gpm:graphics", None)?;
+            }
             let value = value(&later.values, metric.metricId);
             (metric.nvmlReturn, metric.value) = (value.err().unwrap_or(0), value.unwrap_or(77.0));
         }

@@ -19,7 +19,7 @@ const MOST_SLOTS: u32 = 64;
 
 #[derive(Default)]
 pub struct Slices {
-    enabled: bool,
+    pub enabled: bool,
     /// By UUID, which also fixes everything else about a slice.
     known: BTreeMap<String, Slice>,
     /// By GPU instance.
@@ -73,13 +73,14 @@ fn slices(gpu: &mut Gpu, sheet: &mut Sheet) {
     }
 
     use Field::*;
-    let activity = [MigGraphicsActive, MigSmActive, MigSmOccupancy, MigPipeActive, MigDramActive];
+    let activity =
+        utilization::activity([MigSmActive, MigSmOccupancy, MigPipeActive, MigDramActive]);
     for (instance, device) in instances {
         let bytes = [MigMemoryTotal, MigMemoryUsed, MigMemoryFree, MigMemoryReserved];
         memory::frame_buffer(&device, bytes, &[&instance.to_string()], sheet);
         if gpu.collectors.contains(Collector::Gpm) {
             let baseline = gpu.slices.baselines.entry(instance).or_default();
-            baseline.read(&gpu.device, Some(instance), &utilization::activity(activity), sheet);
+            baseline.read(&gpu.device, Some(instance), (MigGraphicsActive, &activity), sheet);
         }
     }
 }

@@ -12,7 +12,7 @@ pub(super) const READS: &[Read] = &[
     Read::new("power", Power, Cadence::EachPoll, power),
     Read::new("power_samples", Power, Cadence::Spaced, samples),
     Read::new("power_limits", Power, FACT, limits),
-    Read::new(ENERGY_REPORT, Power, Cadence::Every(30.0), energy),
+    Read::new(ENERGY_REPORT, Power, Cadence::Every(60.0), energy),
 ];
 
 fn power(gpu: &mut Gpu, sheet: &mut Sheet) {

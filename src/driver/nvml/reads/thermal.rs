@@ -14,7 +14,7 @@ const MOST_FANS: u32 = 16;
 
 pub(super) const READS: &[Read] = &[
     Read::new("thermal", Thermal, Cadence::EachPoll, current),
-    Read::new("temperature_margin", Thermal, Cadence::Every(15.0), margin),
+    Read::new("temperature_margin", Thermal, Cadence::Every(30.0), margin),
     Read::new("temperature_limits", Thermal, FACT, limits),
 ];
 

@@ -34,9 +34,8 @@ fn engines(Gpu { device, lib, sampler, .. }: &mut Gpu, sheet: &mut Sheet) {
 }
 
 /// The activity metrics, under the fields given: a board and a MIG instance have their own.
-pub(super) const fn activity([graphics, sm, occupancy, pipe, dram]: [Field; 5]) -> [Wanted; 9] {
+pub(super) const fn activity([sm, occupancy, pipe, dram]: [Field; 4]) -> [Wanted; 8] {
     [
-        (nvmlGpmMetricId_t_NVML_GPM_METRIC_GRAPHICS_UTIL, graphics, None),
         (nvmlGpmMetricId_t_NVML_GPM_METRIC_SM_UTIL, sm, None),
         (nvmlGpmMetricId_t_NVML_GPM_METRIC_SM_OCCUPANCY, occupancy, None),
         (nvmlGpmMetricId_t_NVML_GPM_METRIC_ANY_TENSOR_UTIL, pipe, Some("tensor")),
@@ -50,18 +49,20 @@ pub(super) const fn activity([graphics, sm, occupancy, pipe, dram]: [Field; 5]) 
 
 fn gpm(gpu: &mut Gpu, sheet: &mut Sheet) {
     use Field::*;
-    let mut wanted =
-        activity([GraphicsActive, SmActive, SmOccupancy, PipeActive, DramActive]).to_vec();
+    let mut wanted = activity([SmActive, SmOccupancy, PipeActive, DramActive]).to_vec();
     // The PCIe byte fields are 32 bits wide and wrap within a poll, so traffic comes from here.
     wanted.extend([
         (nvmlGpmMetricId_t_NVML_GPM_METRIC_PCIE_TX_PER_SEC, PcieTransmitRate, None),
         (nvmlGpmMetricId_t_NVML_GPM_METRIC_PCIE_RX_PER_SEC, PcieReceiveRate, None),
     ]);
-    gpu.gpm.read(&gpu.device, None, &wanted, sheet);
+    // A MIG board has no utilisation, so only graphics activity says that it is busy.
+    gpu.gpm.is_urgent = gpu.slices.enabled;
+    gpu.gpm.read(&gpu.device, None, (GraphicsActive, &wanted), sheet);
 
-    // A MIG board has no utilisation to say that it is busy. An idle GPU can show a trace here.
+    // An idle GPU can show a trace.
     let graphics = sheet.readings.iter().find(|reading| reading.field == GraphicsActive);
-    if let Some(graphics) = graphics.filter(|graphics| graphics.value >= 0.01) {
+    if let Some(graphics) = graphics.filter(|graphics| gpu.gpm.is_urgent && graphics.value >= 0.01)
+    {
         gpu.sampler.saw_utilization(graphics.value);
     }
 }
