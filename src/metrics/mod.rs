@@ -5,20 +5,26 @@ mod compute;
 mod cores;
 mod dcgm;
 mod declare;
-mod family;
+mod encode;
 mod health;
 mod identity;
 mod links;
 mod mig;
+mod output;
 mod own_usage;
 mod readings;
 #[cfg(test)]
 mod reference;
+mod renderer;
 mod workloads;
 
 pub use dcgm::{Compat, Generation};
 use declare::{Metric, Subject, Values};
-use family::Family;
+use encode::Encoder;
+use output::{Heading, Output};
+pub use renderer::Renderer;
+
+use smallvec::SmallVec;
 
 use crate::gpu::Collectors;
 use crate::track::Snapshot;
@@ -50,30 +56,38 @@ pub struct Scope {
     pub compat: Compat,
 }
 
-/// Families are built afresh from the snapshot, so a series that has gone cannot linger.
 pub fn render(snapshot: &Snapshot, scope: &Scope) -> String {
-    let mut text = String::new();
+    let mut encoder = Encoder::default();
+    write_families(snapshot, scope, &mut encoder);
+    encoder.text
+}
+
+/// Families are built afresh from the snapshot, so a series that has gone cannot linger.
+fn write_families(snapshot: &Snapshot, scope: &Scope, out: &mut impl Output) {
     let indexes: Vec<String> = snapshot.gpus.iter().map(|gpu| gpu.index.to_string()).collect();
     let subjects = SUBJECTS.iter().filter(|subject| scope.collectors.allows(subject.collector));
     for metric in subjects.flat_map(|subject| subject.metrics) {
-        family_of(metric, snapshot, &indexes, scope).write(&mut text);
+        write_series(metric, snapshot, &indexes, scope, out);
+        let Metric { name, help, .. } = *metric;
+        out.end_family(Heading { name, help, is_counter: metric.is_counter() });
     }
-    dcgm::write(snapshot, &scope.compat, scope.collectors, &mut text);
-    text
+    dcgm::write(snapshot, &scope.compat, scope.collectors, out);
 }
 
-fn family_of(
+fn write_series(
     metric: &Metric,
     snapshot: &Snapshot,
     indexes: &[String],
     scope: &Scope,
-) -> Family<'static> {
-    let mut family = Family::new(metric.name, metric.help, metric.is_counter());
+    out: &mut impl Output,
+) {
     let mut add = |common: &[(&str, &str)], labels: &[&str], value: Option<f64>| {
         // A recording could hold a reading with the wrong labels, or two that differ only there.
-        if let Some(value) = value.filter(|_| labels.len() == metric.labels.len()) {
+        if let Some(value) =
+            value.filter(|value| value.is_finite() && labels.len() == metric.labels.len())
+        {
             let own = metric.labels.iter().copied().zip(labels.iter().copied());
-            family.add(common.iter().copied().chain(own), value);
+            out.add(common.iter().copied().chain(own), value);
         }
     };
     if let Values::Host(values) = metric.values {
@@ -89,11 +103,11 @@ fn family_of(
             }
             Values::Field(field) => {
                 for reading in gpu.readings.of(field) {
-                    let labels: Vec<&str> = reading.labels.iter().map(String::as_str).collect();
+                    let labels: SmallVec<[&str; 4]> =
+                        reading.labels.iter().map(|it| &**it).collect();
                     add(&common, &labels, Some(reading.value));
                 }
             }
         }
     }
-    family
 }

@@ -1,6 +1,7 @@
 //! All that is remembered of one GPU. It outlives the workers that report on the GPU.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use super::accounts::{Accounts, Step};
 use super::extremes::Extremes;
@@ -38,7 +39,7 @@ pub struct History {
     under_mig: bool,
     reports: BTreeMap<String, Report>,
     /// The facts, the reports and all that is derived from them, as of the latest poll.
-    current: Readings,
+    current: Arc<Readings>,
     /// In Unix time.
     last_poll: Option<Seconds>,
     rejected: u64,
@@ -64,7 +65,7 @@ impl History {
             nvml_facts: Vec::new(),
             under_mig: false,
             reports: BTreeMap::new(),
-            current: Readings::default(),
+            current: Arc::default(),
             last_poll: None,
             rejected: 0,
             extremes: Extremes::new(settings.window),
@@ -122,14 +123,15 @@ impl History {
 
     /// So that the table's cores need not wait for the next poll.
     fn refresh_facts_in_current(&mut self) {
-        self.current.retain(|reading| reading.field != Field::CoresSource);
+        let current = Arc::make_mut(&mut self.current);
+        current.retain(|reading| reading.field != Field::CoresSource);
         for fact in self.facts.iter() {
-            self.current.insert(fact.clone());
+            current.insert(fact.clone());
         }
         if self.state == Some(State::Ok) {
-            derived::add(&mut self.current);
+            derived::add(current);
             if self.settled {
-                self.accounts.show(&mut self.current);
+                self.accounts.show(current);
             }
         }
     }
@@ -210,7 +212,7 @@ impl History {
             self.accounts.advance(&step, longest_step);
             self.accounts.show(&mut now);
         }
-        self.current = now;
+        self.current = Arc::new(now);
     }
 
     fn see_report(&mut self, mut report: Report, table: &Table, notices: &mut Vec<Notice>) {
@@ -284,7 +286,7 @@ impl History {
             last_poll: self.last_poll,
             rejected_readings: self.rejected,
             collectors,
-            readings: if polled { &self.current } else { &self.facts }.clone(),
+            readings: if polled { Arc::clone(&self.current) } else { Arc::new(self.facts.clone()) },
             xids: self.xids.clone(),
             last_xid: self.last_xid,
             allocations: Vec::new(),

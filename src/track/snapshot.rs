@@ -1,6 +1,7 @@
 //! Everything that is known at one moment: what the metrics, the page and the commands show.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use super::{Allocation, Observed, PodSelection};
 use crate::gpu::{Collector, Failure, Identity, Library, Outcome, Readings, Seconds, State};
@@ -41,7 +42,7 @@ pub struct Gpu {
     pub rejected_readings: u64,
     pub collectors: BTreeMap<Collector, Outcome>,
     /// Fixed facts, and also current and derived values while the state is ok.
-    pub readings: Readings,
+    pub readings: Arc<Readings>,
     pub xids: BTreeMap<u64, XidTally>,
     pub last_xid: Option<u64>,
     /// Sorted, and empty unless the `workload` collector is on and the kubelet answers.

@@ -2,17 +2,17 @@
 //! scrapers ask. Replies share the bytes.
 
 use std::io::Write;
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, Weak};
 
 use flate2::Compression;
 use flate2::write::GzEncoder;
 use hyper::body::Bytes;
 
 use super::lock;
-use crate::metrics::{self, Scope};
+use crate::metrics::{Renderer, Scope};
 use crate::track::Snapshot;
 
-/// Different `collect[]` choices that are kept for one snapshot.
+/// Different `collect[]` choices that are kept.
 const MOST_SCOPES: usize = 4;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -43,24 +43,29 @@ impl Encoding {
 pub struct Exposition(Mutex<Vec<Rendered>>);
 
 struct Rendered {
-    snapshot: Arc<Snapshot>,
     scope: Scope,
+    renderer: Renderer,
+    /// Weak, so that an old snapshot's readings are not kept.
+    snapshot: Weak<Snapshot>,
     text: Bytes,
     gzipped: Option<Bytes>,
 }
 
 impl Exposition {
-    pub fn body(&self, snapshot: Arc<Snapshot>, scope: &Scope, encoding: Encoding) -> Bytes {
+    pub fn body(&self, latest: &Arc<Snapshot>, scope: &Scope, encoding: Encoding) -> Bytes {
         let mut cache = lock(&self.0);
-        cache.retain(|rendered| Arc::ptr_eq(&rendered.snapshot, &snapshot));
         let known = cache.iter().position(|rendered| rendered.scope == *scope);
         let index = known.unwrap_or_else(|| {
             cache.truncate(MOST_SCOPES - 1);
-            let text = Bytes::from(metrics::render(&snapshot, scope));
-            cache.push(Rendered { snapshot, scope: scope.clone(), text, gzipped: None });
+            let (renderer, snapshot, text, gzipped) = Default::default();
+            cache.push(Rendered { scope: scope.clone(), renderer, snapshot, text, gzipped });
             cache.len() - 1
         });
-        let Rendered { text, gzipped, .. } = &mut cache[index];
+        let Rendered { renderer, snapshot, text, gzipped, .. } = &mut cache[index];
+        if snapshot.as_ptr() != Arc::as_ptr(latest) {
+            *snapshot = Arc::downgrade(latest);
+            (*text, *gzipped) = (renderer.render(latest, scope), None);
+        }
         match encoding {
             Encoding::Identity => text.clone(),
             Encoding::Gzip => gzipped.get_or_insert_with(|| gzip(text)).clone(),

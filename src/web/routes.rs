@@ -55,7 +55,7 @@ async fn metrics(State(site): State<Arc<Site>>, request: Request) -> Response {
     };
     let offers = request.headers().get_all(ACCEPT_ENCODING).into_iter();
     let encoding = Encoding::choose(offers.filter_map(|offer| offer.to_str().ok()));
-    let body = site.exposition.body(site.live.snapshot(), &scope, encoding);
+    let body = site.exposition.body(&site.live.snapshot(), &scope, encoding);
     let reply = content("text/plain; version=0.0.4; charset=utf-8", body);
     let reply = with_header(reply, VARY, "Accept-Encoding");
     match encoding {

@@ -4,7 +4,7 @@ mod table;
 
 use table::{ROWS, Row, Source, Unit};
 
-use super::family::Family;
+use super::output::{Heading, Output};
 use crate::gpu::{Collectors, Field, Named, named, xid};
 use crate::track::{Allocation, Gpu, Snapshot};
 
@@ -30,7 +30,7 @@ struct Entity<'a> {
     instances: Vec<(&'a str, Labels)>,
 }
 
-pub fn write(snapshot: &Snapshot, compat: &Compat, collectors: Collectors, text: &mut String) {
+pub fn write(snapshot: &Snapshot, compat: &Compat, collectors: Collectors, out: &mut impl Output) {
     if compat.generations.is_empty() {
         return;
     }
@@ -47,14 +47,13 @@ pub fn write(snapshot: &Snapshot, compat: &Compat, collectors: Collectors, text:
         ];
         let (name, help) = (format!("DCGM_FI_{name}"), format!("{}{}.", row.help, unit.suffix()));
         let is_counter = row.new.ends_with("_TOTAL") || unit == Unit::MegabytesPerSecond;
-        let mut family = Family::new(&name, &help, is_counter);
         for entity in &entities {
             entity.values(row.source, &mut |labels, value| {
                 let own = labels.iter().map(|(name, text)| (*name, text.as_str()));
-                family.add(own.chain(host_labels), unit.convert(value));
+                out.add(own.chain(host_labels), unit.convert(value));
             });
         }
-        family.write(text);
+        out.end_family(Heading { name: &name, help: &help, is_counter });
     };
     for row in ROWS.iter().filter(|row| collectors.allows(row.collector)) {
         // A name that both generations have is one series, so that sums stay right.
@@ -85,11 +84,11 @@ impl<'a> Entity<'a> {
         let mut instances: Vec<(&str, Labels)> = Vec::new();
         for slice in slices {
             if let [_, id, _, profile] = &slice.labels[..]
-                && instances.iter().all(|(known, _)| known != id)
+                && instances.iter().all(|(known, _)| *known != id.as_str())
             {
                 // "1c.3g.40gb" is one compute instance of the GPU instance "3g.40gb".
                 let profile = profile.split_once("c.").map_or(&**profile, |(_, whole)| whole);
-                let own = vec![("GPU_I_PROFILE", profile.to_owned()), ("GPU_I_ID", id.clone())];
+                let own = vec![("GPU_I_PROFILE", profile.to_owned()), ("GPU_I_ID", id.to_string())];
                 let pod = pod_labels(gpu, |allocation| instance_of(allocation) == Some(id));
                 instances.push((id, [board.clone(), own, pod].concat()));
             }
