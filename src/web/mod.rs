@@ -14,6 +14,7 @@ mod page;
 mod passwords;
 pub mod probe;
 mod rate;
+mod rhythm;
 mod routes;
 mod server;
 

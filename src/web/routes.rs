@@ -1,6 +1,7 @@
 //! What each path answers.
 
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
+use std::time::Instant;
 
 use axum::Router;
 use axum::body::Body;
@@ -14,7 +15,8 @@ use hyper::header::{
 };
 
 use super::exposition::{Encoding, Exposition};
-use super::page;
+use super::rhythm::Rhythm;
+use super::{lock, page};
 use crate::gpu::Named;
 use crate::live::Live;
 use crate::metrics::Scope;
@@ -34,18 +36,25 @@ struct Site {
     scope: Scope,
     metrics_path: String,
     exposition: Exposition,
+    rhythm: Mutex<Rhythm>,
 }
 
 /// `metrics_path` is none of the reserved paths, and has no character that axum takes for a pattern.
 pub fn router(live: Arc<Live>, scope: Scope, metrics_path: &str) -> Router {
-    let exposition = Exposition::default();
+    let (exposition, rhythm) = Default::default();
     Router::new()
         .route(metrics_path, get(metrics))
         .route("/", get(status))
         .route(HEALTHY, get(async || message(StatusCode::OK, "healthy")))
         .route(READY, get(readiness))
         .fallback(not_found)
-        .with_state(Arc::new(Site { live, scope, metrics_path: metrics_path.into(), exposition }))
+        .with_state(Arc::new(Site {
+            live,
+            scope,
+            metrics_path: metrics_path.into(),
+            exposition,
+            rhythm,
+        }))
 }
 
 async fn metrics(State(site): State<Arc<Site>>, request: Request) -> Response {
@@ -56,6 +65,13 @@ async fn metrics(State(site): State<Arc<Site>>, request: Request) -> Response {
     let offers = request.headers().get_all(ACCEPT_ENCODING).into_iter();
     let encoding = Encoding::choose(offers.filter_map(|offer| offer.to_str().ok()));
     let body = site.exposition.body(&site.live.snapshot(), &scope, encoding);
+    let next = lock(&site.rhythm).beat(Instant::now());
+    if let Some(moment) = next {
+        tokio::spawn(async move {
+            tokio::time::sleep_until(moment.into()).await;
+            site.exposition.body(&site.live.snapshot(), &scope, encoding);
+        });
+    }
     let reply = content("text/plain; version=0.0.4; charset=utf-8", body);
     let reply = with_header(reply, VARY, "Accept-Encoding");
     match encoding {
