@@ -50,6 +50,9 @@ def start(check: Check) -> None:
     for what, times, limit in (("first clock", clocks, 110), ("the table's cores", cores, 400)):
         each = ", ".join(f"{ms:.0f}" for ms in times)
         check.expect(statistics.median(times) <= limit, f"{what} after {each} ms")
+    once = subprocess.Popen([check.binary, "--once"], stdout=subprocess.DEVNULL)
+    largest = os.wait4(once.pid, 0)[2].ru_maxrss / 1024
+    check.expect(largest < 200, f"the largest process of a start peaks at {largest:.0f} MiB RSS")
 
 
 def idle(check: Check) -> None:

@@ -43,7 +43,8 @@ fn decode(bytes: &[u8]) -> Result<String, String> {
 /// Parses YAML. The error gives the line but never quotes it, since it may hold a secret.
 pub fn parse_yaml<T: DeserializeOwned>(text: &str) -> Result<T, String> {
     let options = serde_saphyr::options! { with_snippet: false };
-    serde_saphyr::from_str_with_options(text, options).map_err(|error| error.to_string())
+    serde_saphyr::from_str_with_options(text, options)
+        .map_err(|error| error.render_with_formatter(&serde_saphyr::UserMessageFormatter))
 }
 
 /// Replaces what a terminal would act on (control and direction characters) with U+FFFD.

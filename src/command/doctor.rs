@@ -8,6 +8,7 @@ use crate::error::Error;
 use crate::gpu::{Collector, Collectors, Field, Library, Named, Outcome, Reason};
 use crate::text::printable;
 use crate::track::{Gpu, Snapshot};
+use crate::web;
 
 #[derive(Default)]
 struct Report {
@@ -16,6 +17,7 @@ struct Report {
 }
 
 pub async fn run(options: &Options) -> Result<(), Error> {
+    web::Config::load(options.web.config_file.as_deref())?;
     let snapshot = Session::new(options)?.first_look().await;
     let mut report = Report::default();
     for &library in Library::ALL {
@@ -57,6 +59,7 @@ impl Report {
                 let finding = format!("{name}: {verdict} ({reason}): {message}");
                 self.fault(&finding, &failure.reason.remedy(library));
             }
+            None if snapshot.replay => self.text += &format!("{name}: not in the recording\n"),
             None => self.text += &format!("{name}: not needed by the enabled collectors\n"),
         }
     }

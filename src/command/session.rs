@@ -119,7 +119,7 @@ pub fn table(options: &Options) -> Result<Table, Error> {
 
 fn source(options: &Options, children: &Children) -> Result<Source, Error> {
     let recording = match (&options.replay, options.demo) {
-        (Some(_), true) => return Err(Error::Usage("give --demo or --replay, not both".into())),
+        (Some(_), true) => return Err(Error::Usage("give --demo or --replay, not both; CUDA_EXPORTER_DEMO and CUDA_EXPORTER_REPLAY count too".into())),
         (Some(path), _) => load("--replay", path, recording::SIZE_LIMIT, Recording::parse)?,
         (None, true) => Recording::parse(recording::DEMO).map_err(Error::Failed)?,
         (None, false) => {

@@ -30,14 +30,27 @@ pub struct Client {
     pub pace: Pace,
     /// Asks the connection to finish what is under way, and close.
     pub dismissal: Notify,
+    /// Closes it at once.
+    pub eviction: Notify,
+}
+
+impl Client {
+    pub fn new(address: IpAddr) -> Self {
+        Self { address, pace: Pace::new(), dismissal: Notify::new(), eviction: Notify::new() }
+    }
 }
 
 type Outcome = Result<(), Box<dyn std::error::Error + Send + Sync>>;
 
 pub async fn serve(stream: TcpStream, client: Arc<Client>, gate: Arc<Gate>) {
     let work = pin!(converse(Paced { stream, pace: &client.pace }, &client, &gate));
+    let outcome = tokio::select! {
+        biased;
+        outcome = client.pace.enforce(work) => outcome,
+        () = client.eviction.notified() => Some(Err("too many replies are waiting".into())),
+    };
     // Any stranger can cause these, so they do not fill the log unless asked for.
-    match client.pace.enforce(work).await {
+    match outcome {
         Some(Ok(())) => {}
         Some(Err(error)) => debug!(client = %client.address, %error, "connection failed"),
         None => debug!(client = %client.address, "connection timed out"),

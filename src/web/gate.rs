@@ -1,10 +1,11 @@
 //! Applies the web configuration to each request: who may ask, how often, and the added headers.
 
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Instant;
 
 use axum::Router;
-use axum::body::Body;
+use axum::body::{Body, to_bytes};
 use axum::response::Response;
 use hyper::header::{AUTHORIZATION, WWW_AUTHENTICATE};
 use hyper::http::request::Parts;
@@ -18,6 +19,7 @@ use super::connection::Client;
 use super::passwords::{Passwords, Verdict};
 use super::rate::Bucket;
 use super::routes::{HEALTHY, READY, message, with_header};
+use super::unsent::Unsent;
 
 /// How a client came in.
 pub enum Channel {
@@ -35,15 +37,22 @@ pub struct Gate {
     routes: TowerToHyperService<Router>,
     passwords: Passwords,
     bucket: Bucket,
+    unsent: Unsent,
 }
 
 impl Gate {
     pub fn new(config: Config, routes: Router) -> Self {
         let routes = TowerToHyperService::new(routes);
-        Self { config, routes, passwords: Passwords::default(), bucket: Bucket::default() }
+        let (passwords, bucket, unsent) = Default::default();
+        Self { config, routes, passwords, bucket, unsent }
     }
 
-    pub async fn answer(&self, request: Parts, channel: &Channel, client: &Client) -> Response {
+    pub async fn answer(
+        &self,
+        request: Parts,
+        channel: &Channel,
+        client: &Arc<Client>,
+    ) -> Response {
         let settings = self.config.current();
         let is_head = request.method == Method::HEAD;
         let mut reply = if let Some(refusal) = refuse_channel(channel, &settings) {
@@ -58,9 +67,10 @@ impl Gate {
         for (name, value) in &settings.headers {
             reply.headers_mut().insert(name, value.clone());
         }
-        // The router does this for its own replies, but over HTTP/2 nothing does it for a refusal.
-        if is_head {
-            *reply.body_mut() = Body::empty();
+        // Every body is in memory already. Over HTTP/2, hyper would send one even for HEAD.
+        let body = to_bytes(std::mem::take(reply.body_mut()), usize::MAX).await;
+        if let (Ok(body), false) = (body, is_head) {
+            *reply.body_mut() = self.unsent.track(body, client).into();
         }
         reply
     }

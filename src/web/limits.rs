@@ -18,6 +18,8 @@ pub const STOP_TIME: Duration = Duration::from_millis(500);
 pub const CONNECTIONS: usize = 512;
 /// Requests at once on one HTTP/2 connection.
 pub const STREAMS: u32 = 8;
+/// In the replies of all clients together that are still to be taken.
+pub const UNSENT_BYTES: usize = 32 << 20;
 /// Left to itself, the kernel would queue megabytes for each client that does not read, and
 /// charge them to the container.
 pub const SEND_BUFFER_BYTES: usize = 128 * 1024;

@@ -17,6 +17,7 @@ mod rate;
 mod rhythm;
 mod routes;
 mod server;
+mod unsent;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 

@@ -26,6 +26,10 @@ struct Times {
     due: Option<Instant>,
     /// Since when the client has taken nothing of what is to be sent.
     blocked: Option<Instant>,
+    /// HTTP/2 can hold replies back although the socket would take them.
+    unsent_replies: usize,
+    /// The last write, or the last reply's start.
+    progress: Instant,
     /// HTTP/2 also sends frames that start no request.
     bytes_start_requests: bool,
 }
@@ -34,7 +38,14 @@ impl Pace {
     pub fn new() -> Self {
         let used = Instant::now();
         let due = Some(used + HEAD_TIME);
-        Self(Mutex::new(Times { used, due, blocked: None, bytes_start_requests: true }))
+        Self(Mutex::new(Times {
+            used,
+            due,
+            blocked: None,
+            unsent_replies: 0,
+            progress: used,
+            bytes_start_requests: true,
+        }))
     }
 
     pub fn last_used(&self) -> Instant {
@@ -56,6 +67,16 @@ impl Pace {
         times.due = None;
     }
 
+    pub fn reply_queued(&self) {
+        let mut times = lock(&self.0);
+        times.unsent_replies += 1;
+        times.progress = Instant::now();
+    }
+
+    pub fn reply_sent(&self) {
+        lock(&self.0).unsent_replies -= 1;
+    }
+
     fn bytes_arrived(&self) {
         let mut times = lock(&self.0);
         if times.bytes_start_requests {
@@ -64,15 +85,19 @@ impl Pace {
     }
 
     fn wrote<T>(&self, outcome: Poll<T>) -> Poll<T> {
-        let blocked = &mut lock(&self.0).blocked;
-        *blocked = outcome.is_pending().then(|| blocked.unwrap_or_else(Instant::now));
+        let (mut times, now) = (lock(&self.0), Instant::now());
+        times.blocked = outcome.is_pending().then(|| times.blocked.unwrap_or(now));
+        if outcome.is_ready() {
+            times.progress = now;
+        }
         outcome
     }
 
     fn deadline(&self) -> Instant {
         let times = lock(&self.0);
         let deadline = times.due.unwrap_or(times.used + IDLE_TIME);
-        times.blocked.map_or(deadline, |since| deadline.min(since + UNREAD_TIME))
+        let unread = times.blocked.or((times.unsent_replies > 0).then_some(times.progress));
+        unread.map_or(deadline, |since| deadline.min(since + UNREAD_TIME))
     }
 
     /// Runs `work`, which does all of the connection's I/O, unless a limit passes first.

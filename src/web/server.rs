@@ -16,13 +16,12 @@ use axum::Router;
 use rustix::io::Errno;
 use rustix::process::{Resource, getrlimit};
 use tokio::net::{TcpListener, TcpStream};
-use tokio::sync::{Notify, oneshot};
+use tokio::sync::oneshot;
 use tokio::task::{self, AbortHandle, JoinHandle, JoinSet};
 use tracing::warn;
 
 use super::connection::{self, Client};
 use super::gate::Gate;
-use super::pace::Pace;
 use super::{Config, limits};
 
 const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
@@ -96,8 +95,7 @@ impl Connections {
             }
             self.make_room().await;
         }
-        let address = peer.ip().to_canonical();
-        let client = Arc::new(Client { address, pace: Pace::new(), dismissal: Notify::new() });
+        let client = Arc::new(Client::new(peer.ip().to_canonical()));
         let serve = connection::serve(stream, Arc::clone(&client), Arc::clone(&self.gate));
         let task = self.tasks.spawn(serve);
         self.open.insert(task.id(), (client, task));
@@ -175,11 +173,7 @@ mod tests {
             // A coarse clock could give two clients the same time.
             let start = Instant::now();
             while Instant::now() == start {}
-            Client {
-                address: [127, 0, 0, host].into(),
-                pace: Pace::new(),
-                dismissal: Notify::new(),
-            }
+            Client::new([127, 0, 0, host].into())
         });
         assert_eq!(least_deserving(clients.iter().enumerate()), Some(1));
         clients[1].pace.request_arrived();

@@ -81,3 +81,17 @@ fn a_sigterm_to_the_whole_group_is_not_taken_for_a_crash() {
     server.after_polls(0, 3);
     assert_eq!(server.children(), [worker]);
 }
+
+#[test]
+fn a_yaml_error_speaks_of_the_file_and_not_of_the_parser() {
+    let driver = Driver::new(json!({"gpus": [{}]}));
+    for text in ["architectures: []\narchitectures: []\n", "architectures: []\n---\nversion: 1\n"] {
+        let run = driver.run(&["--once", "--architectures.file", &driver.write("rows.yaml", text)]);
+        run.assert_fails(2, &["line "]);
+        assert!(
+            !run.stderr.contains("Options") && !run.stderr.contains("from_str"),
+            "{}",
+            run.stderr
+        );
+    }
+}

@@ -21,7 +21,7 @@ fn files_that_ask_for_nothing_serve_plain_http() {
         "---\n",
         "{}",
         "tls_server_config:\nhttp_server_config:\nbasic_auth_users:\nrate_limit:\n",
-        "tls_server_config: {cert_file: '', key_file: ''}\nbasic_auth_users: {}\n",
+        "tls_server_config: {}\nbasic_auth_users: {}\n",
         "rate_limit:\n  interval: 0\n  burst: 0\n",
         "http_server_config:\n  http2: false\n",
     ] {
@@ -173,4 +173,24 @@ fn a_secret_in_the_wrong_place_is_not_repeated() {
             assert!(!refusal.stderr.contains(secret), "{}", refusal.stderr);
         }
     }
+}
+
+#[test]
+fn settings_left_blank_never_open_access() {
+    let site = Site::new();
+    for blank in ["{cert_file: '', key_file: ''}", "\n  cert_file:\n  key_file:\n"] {
+        refusal(&site, &format!("tls_server_config: {blank}")).assert_fails(2, &["no values"]);
+    }
+    let no_names = format!("{TLS}{VERIFIED}  client_allowed_sans:\n    # - prometheus\n");
+    refusal(&site, &no_names).assert_fails(2, &["client_allowed_sans is empty"]);
+    Finished::run(site.command(&no_names).arg("doctor")).assert_fails(2, &["client_allowed_sans"]);
+}
+
+#[test]
+fn a_bare_key_in_the_place_of_its_path_is_not_shown() {
+    let site = Site::new();
+    let key: String = site.identity.key.lines().filter(|line| !line.starts_with('-')).collect();
+    let config =
+        format!("tls_server_config:\n{}  key_file: {key}", inline("cert", &site.identity.cert));
+    refusal(&site, &config).assert_fails(2, &["key_file <hidden>"]);
 }

@@ -1,15 +1,18 @@
 //! What the TLS settings do to a handshake.
 
+use std::net::SocketAddr;
 use std::sync::Arc;
 
 use http_body_util::{BodyExt, Empty};
 use hyper::body::Bytes;
+use hyper::client::conn::http2;
 use hyper::{Method, Request};
 use hyper_util::rt::{TokioExecutor, TokioIo};
 use rustls::sign::{CertifiedKey, SingleCertAndKey};
 use rustls::version::{TLS12, TLS13};
 use rustls::{ALL_VERSIONS, CipherSuite, NamedGroup, ProtocolVersion};
 use support::Scrape;
+use tokio::task::JoinHandle;
 
 use crate::client::{login, plain, secure};
 use crate::pki::{Authority, cryptography, expire};
@@ -144,19 +147,38 @@ fn http2_can_be_switched_off() {
     assert_eq!(client.session().alpn_protocol(), Some(&b"http/1.1"[..]));
 }
 
+/// With the task that ends when the connection does. `window` is how much of a reply it takes.
+async fn connect_http2(
+    site: &Site,
+    address: SocketAddr,
+    window: u32,
+) -> (http2::SendRequest<Empty<Bytes>>, JoinHandle<hyper::Result<()>>) {
+    let mut config = site.authority.client(None);
+    config.alpn_protocols = vec!["h2".into()];
+    let stream = tokio::net::TcpStream::connect(address).await.unwrap();
+    let connector = tokio_rustls::TlsConnector::from(Arc::new(config));
+    let stream = connector.connect("localhost".try_into().unwrap(), stream).await.unwrap();
+    let mut builder = http2::Builder::new(TokioExecutor::new());
+    let handshake = builder.initial_stream_window_size(window).handshake(TokioIo::new(stream));
+    let (sender, connection) = handshake.await.unwrap();
+    (sender, tokio::spawn(connection))
+}
+
+#[tokio::test]
+async fn an_http2_client_that_takes_none_of_its_reply_is_closed() {
+    let site = Site::new();
+    let server = site.serve(TLS);
+    let (mut sender, _connection) = connect_http2(&site, server.address, 0).await;
+    let request = Request::get("https://localhost/metrics").body(Empty::new()).unwrap();
+    let body = sender.send_request(request).await.unwrap().into_body();
+    assert!(tokio::time::timeout(support::PATIENCE, body.collect()).await.unwrap().is_err());
+}
+
 #[tokio::test]
 async fn http2_has_the_same_rules() {
     let site = Site::new();
     let server = site.serve(&format!("{TLS}{}", user("ann", "a")));
-    let mut config = site.authority.client(None);
-    config.alpn_protocols = vec!["h2".into()];
-    let stream = tokio::net::TcpStream::connect(server.address).await.unwrap();
-    let connector = tokio_rustls::TlsConnector::from(Arc::new(config));
-    let stream = connector.connect("localhost".try_into().unwrap(), stream).await.unwrap();
-    let handshake =
-        hyper::client::conn::http2::handshake(TokioExecutor::new(), TokioIo::new(stream));
-    let (mut sender, connection) = handshake.await.unwrap();
-    tokio::spawn(connection);
+    let (mut sender, _connection) = connect_http2(&site, server.address, 1 << 16).await;
 
     let mut ask = async |method: Method, header: &str| {
         let (name, value) = header.split_once(": ").unwrap();

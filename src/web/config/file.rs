@@ -4,6 +4,7 @@
 
 use std::collections::BTreeMap;
 
+use serde::de::{DeserializeOwned, IgnoredAny};
 use serde::{Deserialize, Deserializer};
 
 use crate::text;
@@ -63,6 +64,13 @@ pub struct RateSection {
     pub burst: Option<u32>,
 }
 
+/// Which keys are there, with a value or without.
+#[derive(Default, Deserialize)]
+struct Keys {
+    #[serde(default, deserialize_with = "or_empty")]
+    tls_server_config: BTreeMap<String, IgnoredAny>,
+}
+
 /// As in the toolkit, a key with no value is the same as no key.
 fn or_empty<'de, D: Deserializer<'de>, T: Default + Deserialize<'de>>(
     value: D,
@@ -71,8 +79,20 @@ fn or_empty<'de, D: Deserializer<'de>, T: Default + Deserialize<'de>>(
 }
 
 pub fn parse(text: &str) -> Result<File, String> {
-    let file: Option<File> = text::parse_yaml(text).map_err(|reason| conceal(&reason))?;
-    Ok(file.unwrap_or_default())
+    fn read<T: Default + DeserializeOwned>(text: &str) -> Result<T, String> {
+        text::parse_yaml(text).map(Option::unwrap_or_default).map_err(|reason| conceal(&reason))
+    }
+    let (file, Keys { tls_server_config: keys }): (File, _) = (read(text)?, read(text)?);
+    let tls = &file.tls_server_config;
+    // A template with unset variables, or a list whose entries are commented out, leaves these.
+    if !keys.is_empty() && *tls == TlsSection::default() {
+        return Err("tls_server_config: its keys have no values, so HTTP would be plain".to_owned());
+    }
+    let is_blank = keys.contains_key("client_allowed_sans") && tls.client_allowed_sans.is_none();
+    if is_blank && tls.client_auth_type == "RequireAndVerifyClientCert" {
+        return Err("tls_server_config: client_allowed_sans is empty".to_owned());
+    }
+    Ok(file)
 }
 
 /// Hides what looks like a bcrypt hash, a piece of a key or the end of `user:password`. A slip in

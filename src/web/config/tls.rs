@@ -94,6 +94,7 @@ impl Pem {
     /// As in the toolkit, `KEY_file` wins over `KEY`.
     fn find(key: &str, inline: &str, path: &str, read: Reader<'_>) -> Result<Option<Self>, String> {
         const LONGEST_PATH: usize = 255;
+        const SHORTEST_KEY: usize = 64;
         if path.is_empty() {
             let pem = Self { origin: key.to_owned(), text: inline.to_owned() };
             return Ok((!inline.is_empty()).then_some(pem));
@@ -102,7 +103,9 @@ impl Pem {
         if path.contains("-----") || path.contains('\n') || is_pem_in_base64 {
             return Err(format!("{key}_file must be a path; PEM text goes under {key}"));
         }
-        let shown = if path.len() > LONGEST_PATH { "<hidden>" } else { path };
+        let is_base64 = |c: char| c.is_ascii_alphanumeric() || "+/= ".contains(c);
+        let may_be_a_key = path.len() >= SHORTEST_KEY && path.chars().all(is_base64);
+        let shown = if path.len() > LONGEST_PATH || may_be_a_key { "<hidden>" } else { path };
         let origin = format!("{key}_file {shown}");
         let text = read(path).map_err(|reason| format!("{origin}: {reason}"))?;
         Ok(Some(Self { origin, text }))
