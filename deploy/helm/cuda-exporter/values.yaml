@@ -110,7 +110,7 @@ serviceAccount:
 rbac:
   create: true
 
-# No CPU limit: throttling would delay the polls.
+# docs/performance.md has the measurements behind these. No CPU limit: throttling would delay the polls.
 resources:
   requests:
     cpu: 10m
