@@ -1,13 +1,14 @@
 //! The tracker as the running program shares it: on the real clock, with its notices logged and
 //! its snapshot built at most once for each change.
 
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use tokio::sync::{Notify, watch};
 use tracing::{error, info, warn};
 
 use crate::clock;
 use crate::gpu::{Frame, Named, Seconds, xid};
+use crate::locks::lock;
 use crate::source::{Children, Usage};
 use crate::track::{Notice, Settings, Snapshot, Tracker, Who};
 use crate::workload::{Finding, Plan};
@@ -48,12 +49,8 @@ impl Live {
         }
     }
 
-    fn lock(&self) -> MutexGuard<'_, Inner> {
-        self.inner.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
     pub fn apply(&self, frame: Frame) {
-        let mut inner = self.lock();
+        let mut inner = lock(&self.inner);
         inner.tracker.apply(frame, clock::unix_offset());
         inner.snapshot = None;
         self.publish(&mut inner.tracker);
@@ -63,14 +60,14 @@ impl Live {
     }
 
     pub fn learn(&self, finding: Finding) {
-        let mut inner = self.lock();
+        let mut inner = lock(&self.inner);
         inner.tracker.learn(clock::now(), finding);
         inner.snapshot = None;
         self.publish(&mut inner.tracker);
     }
 
     pub fn knows_owners(&self) -> bool {
-        self.lock().tracker.knows_owners()
+        lock(&self.inner).tracker.knows_owners()
     }
 
     fn expire(&self, inner: &mut Inner, now: Seconds) {
@@ -92,7 +89,7 @@ impl Live {
     pub async fn keep_time(&self) -> ! {
         loop {
             let alarm = {
-                let mut inner = self.lock();
+                let mut inner = lock(&self.inner);
                 self.expire(&mut inner, clock::now());
                 inner.alarm = inner.tracker.next_deadline().unwrap_or(f64::INFINITY);
                 inner.alarm
@@ -105,7 +102,7 @@ impl Live {
     /// The same allocation until something changes, so that a renderer can cache by address.
     pub fn snapshot(&self) -> Arc<Snapshot> {
         let now = clock::now();
-        let inner = &mut *self.lock();
+        let inner = &mut *lock(&self.inner);
         self.expire(inner, now);
         inner.snapshot.take_if(|(built, _)| now - *built > OLDEST_SNAPSHOT);
         let build = || {

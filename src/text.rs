@@ -40,6 +40,11 @@ fn decode(bytes: &[u8]) -> Result<String, String> {
     }
 }
 
+/// An environment variable. Templates often leave one set but empty, which counts as unset.
+pub fn variable(name: &str) -> Option<String> {
+    std::env::var(name).ok().filter(|value| !value.is_empty())
+}
+
 /// Parses YAML. The error gives the line but never quotes it, since it may hold a secret.
 pub fn parse_yaml<T: DeserializeOwned>(text: &str) -> Result<T, String> {
     let options = serde_saphyr::options! { with_snippet: false };

@@ -5,6 +5,7 @@ use std::time::Duration;
 use crate::cli::Options;
 use crate::error::Error;
 use crate::gpu::{Collector, Collectors};
+use crate::text::variable;
 use crate::workload::{Cluster, Plan, PodMethod, PodName, Sources};
 
 const POLLS_BETWEEN_KUBELET_CALLS: u32 = 5;
@@ -63,6 +64,5 @@ pub fn plan(options: &Options, is_replay: bool) -> Result<(Plan, Sources), Error
 }
 
 fn own_pod() -> Option<PodName> {
-    let variable = |name| std::env::var(name).ok().filter(|value| !value.is_empty());
     Some(PodName { namespace: variable("POD_NAMESPACE")?, name: variable("POD_NAME")? })
 }

@@ -5,7 +5,9 @@ use super::session::Session;
 use super::table::{align, or_dash};
 use crate::cli::Options;
 use crate::error::Error;
-use crate::gpu::{Collector, Collectors, Field, Library, Named, Outcome, Reason};
+use crate::gpu::{
+    Collector, Collectors, Field, Library, MEASURE_LANES, NONE_SELECTED, Named, Outcome, Reason,
+};
 use crate::text::printable;
 use crate::track::{Gpu, Snapshot};
 use crate::web;
@@ -28,7 +30,7 @@ pub async fn run(options: &Options) -> Result<(), Error> {
     }
     report.owners(&snapshot);
     if snapshot.gpus.is_empty() && report.faults == 0 {
-        report.fault("\nNo GPU is selected", "Check --gpu against nvidia-smi -L.");
+        report.fault("\nNo GPU is selected", NONE_SELECTED);
     }
     print(&report.text)?;
     match report.faults {
@@ -112,12 +114,13 @@ impl Report {
         }
         self.text += &format!("\n{title}: works\n{}", align(&rows));
 
-        let remedy =
-            "Run cuda-exporter measure --row, and pass what it prints to --architectures.file.";
         if gpu.identity.capability.is_some() && gpu.readings.value(Field::CoresPerSm).is_none() {
-            self.fault("  The table has no cores per SM for this compute capability.", remedy);
+            self.fault(
+                "  The table has no cores per SM for this compute capability.",
+                MEASURE_LANES,
+            );
         } else if gpu.readings.value(Field::CoresMismatch) == Some(1.0) {
-            self.fault("  The table and NVML disagree on the core count.", remedy);
+            self.fault("  The table and NVML disagree on the core count.", MEASURE_LANES);
         }
     }
 }

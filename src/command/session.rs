@@ -95,7 +95,7 @@ impl Session {
 }
 
 pub fn scope(options: &Options) -> Scope {
-    let node = std::env::var("NODE_NAME").ok().filter(|name| !name.is_empty());
+    let node = text::variable("NODE_NAME");
     let host = node.unwrap_or_else(|| rustix::system::uname().nodename().to_string_lossy().into());
     let compat = Compat { generations: options.compat.clone(), host };
     Scope { collectors: options.collectors.0, compat }

@@ -3,7 +3,7 @@
 use std::fs::File;
 use std::io::Write;
 use std::os::fd::{AsRawFd, RawFd};
-use std::sync::{Mutex, OnceLock, PoisonError};
+use std::sync::{Mutex, OnceLock};
 
 use rustix::process::{Pid, Signal, getppid, set_parent_process_death_signal};
 use serde::{Deserialize, Serialize};
@@ -11,6 +11,7 @@ use serde::{Deserialize, Serialize};
 use super::{Settings, cuda, nvml};
 use crate::clock;
 use crate::gpu::{Event, Failure, Frame, Library, Reason, Seconds};
+use crate::locks::lock;
 
 /// The first argument of a child. The second is a `Job` in JSON.
 pub const ARGUMENT: &str = "__driver";
@@ -76,14 +77,14 @@ pub(super) fn send(event: Event) {
 
 pub(super) fn send_at(at: Seconds, event: Event) {
     let (Some(pipe), Some(line)) = (PIPE.get(), encode(&Frame { at, event })) else { exit(1) };
-    if pipe.lock().unwrap_or_else(PoisonError::into_inner).write_all(&line).is_err() {
+    if lock(pipe).write_all(&line).is_err() {
         exit(1);
     }
 }
 
 /// The pipe's descriptor and a frame's line, for a caller that cannot use `send` when it is time.
 pub(super) fn prepare(event: Event) -> Option<(RawFd, Vec<u8>)> {
-    let pipe = PIPE.get()?.lock().unwrap_or_else(PoisonError::into_inner).as_raw_fd();
+    let pipe = lock(PIPE.get()?).as_raw_fd();
     Some((pipe, encode(&Frame { at: clock::now(), event })?))
 }
 

@@ -23,6 +23,10 @@ macro_rules! named {
 }
 pub(crate) use named;
 
+/// More than any machine has, so that a garbage count, from a driver or a damaged recording,
+/// cannot start a flood of threads or entries.
+pub const MOST_GPUS: u32 = 1024;
+
 pub trait Named: Copy + 'static {
     const ALL: &[Self];
 
@@ -53,5 +57,6 @@ pub use frame::{
 pub use identity::{Capability, Identity, PciAddress};
 pub use process::{Process, ProcessNews};
 pub use readings::{Reading, Readings};
+pub use remedy::{MEASURE_LANES, NONE_SELECTED};
 pub use selection::{Selection, Selector};
 pub use throttle::Throttle;

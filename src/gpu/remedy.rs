@@ -2,6 +2,11 @@
 
 use super::{Library, Reason, State};
 
+/// For a GPU that the architecture table lacks, or on which it and NVML disagree.
+pub const MEASURE_LANES: &str =
+    "Run cuda-exporter measure --row, and pass what it prints to --architectures.file.";
+pub const NONE_SELECTED: &str = "Check --gpu against nvidia-smi -L.";
+
 const REOPEN: &str = "If this container worked until systemd was reloaded, it has lost access to \
     /dev/nvidia*: restart it, or set --driver.exit-after so that it restarts itself.";
 

@@ -4,10 +4,7 @@ use std::collections::BTreeSet;
 
 use super::history::History;
 use super::{Notice, Settings};
-use crate::gpu::{Identity, Seconds, State};
-
-/// A worker starts no more threads than this, so a larger count is a damaged recording.
-const MOST_GPUS: u32 = 1024;
+use crate::gpu::{Identity, MOST_GPUS, Seconds, State};
 
 #[derive(Default)]
 pub struct Roster {

@@ -12,8 +12,9 @@ use cudarc::driver::sys::{self, CUdevice};
 pub use load::{HIDING_VARIABLES, init};
 
 use super::{Settings, cuda_version, text_from};
-use crate::gpu::Reason;
-use crate::gpu::{Capability, CudaDevice, Event, Failure, Field, Identity, PciAddress, Reading};
+use crate::gpu::{
+    Capability, CudaDevice, Event, Failure, Field, Identity, MOST_GPUS, PciAddress, Reading, Reason,
+};
 
 /// Attributes that are fields as they stand.
 const ATTRIBUTES: &[(Field, CUdevice_attribute)] = &[
@@ -55,7 +56,7 @@ impl Cuda {
         if count <= 0 {
             return Err(Failure::new(Reason::NoDevice, "CUDA lists no GPU"));
         }
-        Ok((0..count.min(1024)).filter_map(describe).collect())
+        Ok((0..count.min(MOST_GPUS.cast_signed())).filter_map(describe).collect())
     }
 }
 

@@ -3,7 +3,7 @@
 
 use std::collections::BTreeMap;
 use std::ptr;
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::Mutex;
 use std::thread::{self, ThreadId};
 use std::time::Duration;
 
@@ -15,6 +15,7 @@ use super::raw::{self, Answer};
 use super::sheet::outcome_of;
 use crate::driver::child::send;
 use crate::gpu::{Event, Outcome};
+use crate::locks::lock;
 
 const XID: u64 = nvmlEventTypeXidCriticalError as u64;
 /// Only bounds how long a watch outlives its replacement.
@@ -24,20 +25,16 @@ const WAIT_MILLISECONDS: u32 = 30_000;
 /// explains one often comes after it, and is not tied to an index, since GPUs can move.
 static WATCHES: Mutex<BTreeMap<String, (ThreadId, Outcome)>> = Mutex::new(BTreeMap::new());
 
-fn watches() -> MutexGuard<'static, BTreeMap<String, (ThreadId, Outcome)>> {
-    WATCHES.lock().unwrap_or_else(PoisonError::into_inner)
-}
-
 /// None before the GPU has a watch, and anything but `Works` once a wait has failed.
 pub fn outcome(uuid: &str) -> Option<Outcome> {
-    watches().get(uuid).map(|(_, outcome)| outcome.clone())
+    lock(&WATCHES).get(uuid).map(|(_, outcome)| outcome.clone())
 }
 
 /// Replaces the GPU's watch, if it has one.
 pub fn start(device: &Device<'static>, uuid: &str) -> Answer<()> {
     let (set, gpu) = (EventSet::register(device)?, uuid.to_owned());
     // Held until the new thread is listed, which it would otherwise take for being replaced.
-    let mut watches = watches();
+    let mut watches = lock(&WATCHES);
     let thread = thread::Builder::new().name("xid".to_owned()).spawn(move || watch(&set, &gpu));
     let thread = thread.map_err(|_| NvmlError::InsufficientMemory)?.thread().id();
     watches.insert(uuid.to_owned(), (thread, Outcome::Works));
@@ -47,7 +44,7 @@ pub fn start(device: &Device<'static>, uuid: &str) -> Answer<()> {
 fn watch(set: &EventSet, uuid: &str) {
     loop {
         let answer = set.wait();
-        match watches().get_mut(uuid) {
+        match lock(&WATCHES).get_mut(uuid) {
             Some((newest, outcome)) if *newest == thread::current().id() => {
                 *outcome = answer.as_ref().map_or_else(outcome_of, |_| outcome.clone());
             }

@@ -7,7 +7,7 @@ use super::gpm;
 use super::raw::{self, Answer};
 use super::reads::{Processes, Slices};
 use super::sampler::Sampler;
-use crate::gpu::{Capability, Collectors, Identity, PciAddress};
+use crate::gpu::{Capability, Collectors, Identity, MOST_GPUS, PciAddress};
 
 pub struct Gpu {
     pub device: Device<'static>,
@@ -61,7 +61,7 @@ pub struct Use {
 }
 
 pub fn find_use(nvml: &Nvml, uuid: &str) -> Option<Use> {
-    let (index, device) = (0..nvml.device_count().ok()?.min(super::MOST_GPUS))
+    let (index, device) = (0..nvml.device_count().ok()?.min(MOST_GPUS))
         .filter_map(|index| Some((index, nvml.device_by_index(index).ok()?)))
         .find(|(_, device)| identify(device).is_ok_and(|identity| identity.uuid == uuid))?;
     // Utilisation also shows work from other PID namespaces, which the process list leaves out.

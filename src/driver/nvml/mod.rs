@@ -24,11 +24,9 @@ pub use reads::{ENERGY_REPORT, GPM_REPORT};
 
 use super::child::send;
 use super::{Settings, cuda_version};
-use crate::gpu::{Event, Failure, Reason, Seconds};
+use crate::gpu::{Event, Failure, MOST_GPUS, Reason, Seconds};
 use crate::{clock, footprint};
 
-/// More than any machine has, so that a garbage count cannot start a flood of threads.
-const MOST_GPUS: u32 = 1024;
 const POLLS_OF_STARTING: f64 = 1.5;
 const POLLS_BETWEEN_COUNTS: f64 = 10.0;
 

@@ -1,14 +1,14 @@
 //! What is wrong, how much it matters, and what to do about it.
 
 use crate::gpu::xid::{self, Severity};
-use crate::gpu::{Failure, Field, Library, Named, Outcome, Seconds, State, Throttle};
+use crate::gpu::{
+    Failure, Field, Library, MEASURE_LANES, NONE_SELECTED, Named, Outcome, Seconds, State, Throttle,
+};
 use crate::track::{Gpu, Snapshot};
 
 /// XIDs are kept until the exporter restarts, so an older one is only noted.
 const RECENT_XID: Seconds = 3600.0;
 const RESET: &str = "Drain the GPU and reset it, or reboot.";
-const MEASURE: &str =
-    "Run cuda-exporter measure --row, and pass what it prints to --architectures.file.";
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Level {
@@ -79,8 +79,7 @@ pub fn of_host(snapshot: &Snapshot) -> Vec<Finding> {
         let title = format!("This pod's GPUs are not known: {}", problem.explanation());
         found.push(finding(Level::Warning, title, problem.remedy()));
     } else if snapshot.ready && snapshot.gpus.is_empty() {
-        let remedy = "Check --gpu against nvidia-smi -L.";
-        found.push(finding(Level::Warning, "No GPU is selected", remedy));
+        found.push(finding(Level::Warning, "No GPU is selected", NONE_SELECTED));
     }
     found
 }
@@ -188,9 +187,9 @@ fn xids(gpu: &Gpu) -> impl Iterator<Item = Finding> {
 fn gaps(gpu: &Gpu) -> Vec<Finding> {
     let mut found = Vec::new();
     if gpu.identity.capability.is_some() && gpu.readings.value(Field::CoresPerSm).is_none() {
-        found.push(finding(Level::Note, "This architecture is not in the table", MEASURE));
+        found.push(finding(Level::Note, "This architecture is not in the table", MEASURE_LANES));
     } else if gpu.readings.value(Field::CoresMismatch) == Some(1.0) {
-        found.push(finding(Level::Note, "The table and NVML disagree on the cores", MEASURE));
+        found.push(finding(Level::Note, "The table and NVML disagree on the cores", MEASURE_LANES));
     }
     let broken: Vec<_> = (gpu.collectors.iter())
         .filter(|(_, outcome)| matches!(outcome, Outcome::Denied | Outcome::Failed(_)))

@@ -1,6 +1,5 @@
 //! Requests to the API server, as the pod's service account.
 
-use std::env;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -17,7 +16,8 @@ use tokio::net::TcpStream;
 use tokio::task::{JoinSet, spawn_blocking};
 use tokio_rustls::TlsConnector;
 
-use crate::text::read_file;
+use crate::cryptography;
+use crate::text::{read_file, variable};
 use crate::workload::describe;
 
 const LARGEST_CREDENTIAL: u64 = 1 << 20;
@@ -34,7 +34,6 @@ pub struct Cluster {
 impl Cluster {
     /// None outside a pod, and in one that has been given no token.
     pub fn of_this_pod(account: &Path) -> Option<Self> {
-        let variable = |name| env::var(name).ok().filter(|value| !value.is_empty());
         let cluster = Self {
             host: variable("KUBERNETES_SERVICE_HOST")?,
             port: variable("KUBERNETES_SERVICE_PORT")?,
@@ -90,9 +89,7 @@ fn credentials(account: &Path) -> Result<(String, TlsConnector), String> {
     if roots.is_empty() {
         return Err(format!("{}: no certificate in PEM form", authority.display()));
     }
-    #[expect(deprecated, reason = "ring has no post-quantum key exchange")]
-    let provider = Arc::new(rustls::crypto::ring::default_provider());
-    let config = ClientConfig::builder_with_provider(provider)
+    let config = ClientConfig::builder_with_provider(cryptography::provider().into())
         .with_safe_default_protocol_versions()
         .map_err(describe)?
         .with_root_certificates(roots)
