@@ -57,17 +57,21 @@ def pick_and_check(check: Check, address: str, source: str, is_idle: bool) -> No
 
 
 @contextmanager
-def run_job(check: Check, name: str, seconds: int) -> Iterator[subprocess.Popen[bytes]]:
+def under_run(
+    check: Check, name: str, seconds: int, *flags: str
+) -> Iterator[subprocess.Popen[bytes]]:
     """Starts `run` on a job. When the block ends, waits for the report and checks its advice."""
     with tempfile.NamedTemporaryFile("r", suffix=".json") as saved:
         job = [sys.executable, JOBS_SCRIPT, name, str(seconds)]
-        command = [check.binary, "run", "--gpu=0", "--json", saved.name, "--", *job]
+        command = [check.binary, "run", "--gpu=0", *flags, "--json", saved.name, "--", *job]
         with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT) as process:
             yield process
             output = process.communicate()[0].decode()
-        print(f"$ cuda-exporter run -- python3 benches/jobs.py {name} {seconds}\n{output}", end="")
+        print("$ cuda-exporter run", *flags, "-- python3 benches/jobs.py", name, seconds)
+        print(output, end="")
         report = json.loads(saved.read() or "{}")
     check.expect(report["subject"] == "the command", "run finds the job's own processes")
+    check.expect(not report["notes"], "run notes no gap and no fault")
     kinds, expected = [gpu["bottleneck"] for gpu in report["gpus"]], JOBS[name].bottleneck
     check.expect(
         process.returncode == 0 and kinds == [expected],
@@ -90,11 +94,11 @@ def commands(check: Check) -> None:
         time_status(check, exporter.address, absent)
         for address, source in sources.items():
             pick_and_check(check, address, source, is_idle=True)
-        with run_job(check, "train_bf16", 8) as job:
+        with under_run(check, "train_bf16", 8) as job:
             wait_for_steady_work(exporter, job)
             for address, source in sources.items():
                 text = show(check, address, "status").stdout
                 check.expect("well used" in text, f"status names the bottleneck, from {source}")
                 pick_and_check(check, address, source, is_idle=False)
-    with run_job(check, "starved", 5):
+    with under_run(check, "starved", 5):
         pass

@@ -7,6 +7,7 @@ import time
 from pathlib import Path
 
 from checking import POLL_TIME, Check, next_poll, rate
+from commands import under_run
 from exporter import Exporter, Scrape
 from jobs import BURSTS, JOBS, REAL_JOBS, Load, load
 
@@ -110,6 +111,9 @@ def slowdown(check: Check, exporter: Exporter, work: Load) -> None:
 
 
 def profiling(check: Check) -> None:
+    # With GPM off, only CUPTI's counters can show that the job is bound by arithmetic.
+    with under_run(check, "train_bf16", 8, ON, "--no-collector.gpm"):
+        pass
     with load() as work:
         without_gpm(check, work)
         with check.serve(ON, "--poll.window=8s") as exporter:
