@@ -100,7 +100,7 @@ pub use owner_events::{
 };
 pub use pcie_link::{PcieLink, lane_rate};
 pub use problem::{Ending, OpenProblem, Problem, ProblemKind, Severity};
-pub use process::{MIN_PROCESS_BYTES, Process, ProcessUpdate};
+pub use process::{DISPLAY_SERVERS, MIN_PROCESS_BYTES, MPS_SERVER, Process, ProcessUpdate};
 pub use profiling::{CounterSample, FIRST_WITH_PM_SAMPLING, MAX_PROFILING_PERIOD, ProfilingUpdate};
 pub use readings::{Reading, Readings};
 pub use remedy::{MEASURE_LANES, NONE_SELECTED};

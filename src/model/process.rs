@@ -9,6 +9,12 @@ use super::Seconds;
 /// It shows a process that the driver does not list, as one in another PID namespace.
 pub const MIN_PROCESS_BYTES: f64 = 200.0 * 1_048_576.0;
 
+/// As the kernel cuts its name.
+pub const MPS_SERVER: &str = "nvidia-cuda-mps";
+/// These can have a CUDA context of their own.
+pub const DISPLAY_SERVERS: [&str; 6] =
+    ["Xorg", "Xwayland", "gnome-shell", "kwin_wayland", "kwin_x11", "cosmic-comp"];
+
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum ProcessUpdate {

@@ -62,6 +62,7 @@ impl Procfs {
         let status = format!("Name:\t{name}\nTgid:\t{pid}\nPid:\t{pid}\nUid:\t{uid}\t0\t0\t0\n");
         self.write(&format!("{pid}/cgroup"), cgroup);
         self.write(&format!("{pid}/cmdline"), "train\0--api-key=secret\0");
+        self.write(&format!("{pid}/comm"), format!("{name}\n"));
         self.write(&format!("{pid}/status"), status);
     }
 

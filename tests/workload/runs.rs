@@ -111,6 +111,16 @@ fn a_display_server_and_an_mps_server_hold_nothing_and_a_renderer_does() {
     let driver = Driver::new(json!({"gpus": [{"processes": services}]}));
     assert_eq!(driver.run(&["pick", &procfs.flag()]).success().trim(), uuid(0));
 
+    let by_default = driver.serve(&[&procfs.flag(), "--state.dir=none"]);
+    let seconds = |mode| format!("cuda_gpu_seconds_total{{mode={mode}}}");
+    let scrape = by_default.wait_for("free time", |it| it.sum(&seconds("free")) > 0.3);
+    assert_eq!(scrape.sum(&seconds("idle")), 0.0);
+    let client = json!({"pid": 4, "memory": 20 * MIB, "lists": ["mps"]});
+    driver.change(|it| it["gpus"][0]["processes"].as_array_mut().unwrap().push(client.clone()));
+    by_default.wait_for("the client's idle time", |it| it.sum(&seconds("idle")) > 0.0);
+    driver.change(|it| it["gpus"][0]["processes"] = services.clone());
+    drop(by_default);
+
     let server = driver.serve(&["--collector.workload", &procfs.flag()]);
     let scrape =
         server.wait_for("free time", |it| it.sum("cuda_gpu_seconds_total{mode=free}") > 0.3);

@@ -83,6 +83,7 @@ impl GpuThread {
         };
         let handle = raw::handle(&gpu.device).addr();
         let Some(_guard) = table.open(self.index, handle, &mut gpu.identity) else { return Ok(()) };
+        gpu.processes.procfs = Some(settings.procfs.clone());
         if !settings.selection.includes(self.index, &gpu.identity) {
             table.send_if_mine(self.index, Event::GpuIgnored { index: self.index });
             return Ok(());

@@ -1,9 +1,13 @@
 //! What the reads of a GPU's processes keep between polls.
 
+use std::path::PathBuf;
+
 use crate::model::{Outcome, ProcessUpdate, Seconds};
 
 #[derive(Default)]
 pub struct ProcessState {
+    /// Without it, a service counts as any other process.
+    pub procfs: Option<PathBuf>,
     /// For the next frame.
     pub updates: Vec<ProcessUpdate>,
     pub list_outcome: Outcome,

@@ -5,7 +5,10 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::facts::{GpuProcesses, MAX_SERIES, ProcessUse};
 use super::names::OwnerResolver;
-use crate::model::{MIN_PROCESS_BYTES, Owner, Process, ProcessFacts, Seconds, add_known};
+use crate::model::{
+    DISPLAY_SERVERS, MIN_PROCESS_BYTES, MPS_SERVER, Owner, Process, ProcessFacts, Seconds,
+    add_known,
+};
 
 /// How long a new process is held back while procfs is read, so that it does not show first
 /// with no owner.
@@ -14,11 +17,6 @@ const LOOKUP_TIMEOUT: Seconds = 2.0;
 /// A service that the driver times at this percentage renders, and is an owner for a while.
 const MIN_RENDERING_PERCENT: u32 = 5;
 const RENDERING_HOLD: Seconds = 30.0;
-/// As the kernel cuts its name.
-const MPS_SERVER: &str = "nvidia-cuda-mps";
-/// These can have a CUDA context of their own.
-const DISPLAY_SERVERS: [&str; 6] =
-    ["Xorg", "Xwayland", "gnome-shell", "kwin_wayland", "kwin_x11", "cosmic-comp"];
 
 #[derive(Default)]
 pub struct ProcessTable {

@@ -1,7 +1,8 @@
 //! Which processes are on the GPU, and how busy each has kept it.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::c_uint;
+use std::path::Path;
 
 use nvml_wrapper::Device;
 use nvml_wrapper::error::{NvmlError, nvml_sym, nvml_try};
@@ -11,7 +12,10 @@ use nvml_wrapper_sys::bindings::{
 
 use super::mig;
 use super::read::{Cadence, Read};
-use crate::model::{Collector, Field, Outcome, Process, ProcessUpdate, Seconds};
+use crate::model::{
+    Collector, DISPLAY_SERVERS, Field, MIN_PROCESS_BYTES, MPS_SERVER, Outcome, Process,
+    ProcessUpdate, Seconds,
+};
 use crate::platform::clock;
 use crate::sources::nvml::gpu::OpenGpu;
 use crate::sources::nvml::process_state::UtilizationCursor;
@@ -71,14 +75,32 @@ fn read_list(device: &Device<'_>, symbol: &ListCall) -> NvmlResult<Vec<nvmlProce
 
 /// Tells an idle GPU from a free one. Memory in use does that too, so a failure costs little.
 fn count(gpu: &mut OpenGpu, result: &mut ReadResult) {
-    let count =
-        |device: &Device<'_>| Some(read_list(device, list_calls(device)[0]).ok()?.len() as f64);
+    let count = |device: &Device<'_>| count_holders(device, gpu.processes.procfs.as_deref());
     for (uuid, slice) in mig::handles(gpu) {
         result.set(Field::MigProcessCount, &[&uuid], count(&slice));
     }
     if !gpu.slices.enabled {
         result.set(Field::ProcessCount, &[], count(&gpu.device));
     }
+}
+
+/// The compute processes, less the services. An MPS server's clients stand in for it.
+fn count_holders(device: &Device<'_>, procfs: Option<&Path>) -> Option<f64> {
+    let [compute, _, mps] = list_calls(device);
+    // Unlike the command line, from which NVML takes a name, `comm` cannot hang on a stuck process.
+    let name = |pid| std::fs::read_to_string(procfs?.join(format!("{pid}/comm"))).ok();
+    let mut holders = BTreeSet::new();
+    for info in read_list(device, compute).ok()? {
+        let is_small = (info.usedGpuMemory as f64) < MIN_PROCESS_BYTES;
+        match is_small.then(|| name(info.pid)).flatten().as_deref().map(str::trim_end) {
+            Some(MPS_SERVER) => {
+                holders.extend(read_list(device, mps).unwrap_or_default().iter().map(|it| it.pid));
+            }
+            Some(name) if DISPLAY_SERVERS.contains(&name) => {}
+            _ => holders.extend([info.pid]),
+        }
+    }
+    Some(holders.len() as f64)
 }
 
 fn list(gpu: &mut OpenGpu, result: &mut ReadResult) {
