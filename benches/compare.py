@@ -1,4 +1,4 @@
-"""Measures what exporters cost on GPU 0, one after another: ours, and any given with --peer.
+"""Measures what exporters cost on GPU 0, in turn: ours, ours with owners, and each --peer.
 
 The GPU must be idle. Needs PyTorch and a C compiler, and wrk for the throughput. It runs in a
 network namespace that has only loopback, because some exporters reach outward.
@@ -30,6 +30,7 @@ CLOCK_SAMPLE = re.compile(r"^\w*(cuda_clock|gpu\w*(clock|frequency))\w*\{", re.M
 STARTS = 5
 SETTLING_SECONDS = 3
 BLOCK_SECONDS = 2
+LOADS = {"load": ("bf16", "Under a bf16 product"), "bursts": ("starved", "Under a starved job")}
 BARE_PROGRAM = """
 #include <dlfcn.h>
 #include <stdio.h>
@@ -147,18 +148,19 @@ def main() -> None:
         metavar=("NAME", "ADDRESS", "COMMAND"),
         help="ADDRESS is 127.0.0.1:PORT, or the path of a unix socket; repeatable",
     )
-    parts = ["idle", "throughput", "load", "job"]
+    parts = ["idle", "throughput", *LOADS, "job"]
     parser.add_argument("--only", nargs="+", choices=parts, default=parts)
     arguments = parser.parse_args()
     if "throughput" in arguments.only and not shutil.which("wrk"):
-        parser.error("throughput needs wrk; install it, or give --only idle load job")
+        parser.error("throughput needs wrk; install it, or give --only idle load bursts job")
     binary = release_binary(arguments.binary)
     confine(binary)
 
     address, seconds = "127.0.0.1:10075", arguments.seconds
     command = [binary, f"--web.listen-address={address}", "--log.level=warn"]
     ours = Subject("cuda-exporter", address, shlex.join(command))
-    subjects = [ours, *(Subject(*peer) for peer in arguments.peer)]
+    with_owners = Subject("with owners", address, shlex.join([*command, "--collector.workload"]))
+    subjects = [ours, with_owners, *(Subject(*peer) for peer in arguments.peer)]
     name, version, os.environ["CUDA_VISIBLE_DEVICES"] = smi("gpu", "name,driver_version,uuid")[0]
     print(f"{name}, driver {version}; a bare nvmlInit has {bare_init_mib():.2f} MiB PSS\n")
 
@@ -169,10 +171,11 @@ def main() -> None:
     if "throughput" in arguments.only:
         print_table([["Idle GPU", "Scrapes/s"], *map(throughput_row, subjects)])
     with load() as work:
-        if "load" in arguments.only:
-            work.do("bf16")
-            rows = [loaded_row(subject, seconds) for subject in subjects]
-            print_table([["Under a bf16 product", *cost], *rows])
+        for part, (kind, heading_cell) in LOADS.items():
+            if part in arguments.only:
+                work.do(kind)
+                rows = [loaded_row(subject, seconds) for subject in subjects]
+                print_table([[heading_cell, *cost], *rows])
         if "job" in arguments.only:
             rows = [effect_row(ours, work, kind, seconds) for kind in ("launches", "allocations")]
             print_table([["Job", "Calls/s", "Change", "Noise"], *rows])

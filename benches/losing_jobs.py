@@ -7,6 +7,8 @@ import importlib
 import itertools
 import multiprocessing
 import os
+import subprocess
+import sys
 import time
 from collections.abc import Callable
 from functools import partial
@@ -67,8 +69,8 @@ def write_images(folder: Path) -> None:
 
 
 class Images:
-    def __init__(self, folder: Path, latency: float, is_cached: bool) -> None:
-        self.folder, self.latency, self.is_cached = folder, latency, is_cached
+    def __init__(self, folder: Path, fetch: Callable[[], object], is_cached: bool) -> None:
+        self.folder, self.fetch, self.is_cached = folder, fetch, is_cached
         self.image = importlib.import_module("PIL.Image")
         self.loaded = multiprocessing.Value("q", 0)
         transforms = importlib.import_module("torchvision.transforms")
@@ -86,8 +88,7 @@ class Images:
         return 1000 * IMAGES
 
     def __getitem__(self, index: int) -> tuple[Any, int]:
-        if self.latency:
-            time.sleep(self.latency)
+        self.fetch()
         with open(self.folder / f"{index % IMAGES}.jpg", "rb", buffering=1 << 20) as file:
             if not self.is_cached:
                 os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
@@ -97,9 +98,11 @@ class Images:
         return pixels, index % 1000
 
 
-def resnet(bench: Bench, workers: int, latency: float = 0, is_cached: bool = True) -> Step:
+def resnet(
+    bench: Bench, workers: int, fetch: Callable[[], object] = lambda: None, is_cached: bool = True
+) -> Step:
     """Counts images as they are loaded, since workers hand over their batches in bursts."""
-    torch, images = bench.torch, Images(bench.folder, latency, is_cached)
+    torch, images = bench.torch, Images(bench.folder, fetch, is_cached)
     with torch.device("cuda"):
         model = importlib.import_module("torchvision.models").resnet50()
     model.to(memory_format=torch.channels_last)
@@ -245,6 +248,43 @@ def lone_rank(bench: Bench) -> Step:
     return lambda: float(torch.cuda.current_stream().query())
 
 
+def scoring(bench: Bench) -> Step:
+    """Has more workers than it needs, and works out a metric in Python after each step."""
+    learn = resnet(bench, workers=8)
+
+    def step() -> float:
+        learn()
+        sum(number * number for number in range(4_000_000))
+        return BATCH_IMAGES
+
+    return step
+
+
+def beside_others(bench: Bench) -> Step:
+    """Programs that are not the job's own take its CPUs."""
+    # Their shell ends at once, so they do not descend from the job. They end with its group.
+    for _ in range(2 * len(os.sched_getaffinity(0))):
+        subprocess.run("while :; do :; done &", shell=True, check=True)
+    return resnet(bench, workers=8)
+
+
+def swapping_layers(bench: Bench) -> Step:
+    """Keeps its weights on the host, and copies each layer in before it is used."""
+    torch = bench.torch
+    layers = torch.zeros(4, 8192, 8192, dtype=torch.bfloat16).pin_memory()
+    tokens = torch.randn(64, 8192, device="cuda", dtype=torch.bfloat16)
+
+    def step() -> float:
+        x = tokens
+        for layer in layers:
+            x = x @ layer.to("cuda", non_blocking=True)
+        x.sum().item()
+        return float(len(tokens))
+
+    step()
+    return step
+
+
 def products(bench: Bench, precision: str) -> Step:
     torch, times = bench.torch, 40
     a, b = torch.randn(2, SIDE, SIDE, device="cuda")
@@ -291,7 +331,31 @@ LOSING_JOBS = {
         is_cached=False,
     ),
     "remote_store": loader(
-        "4 workers that sleep 10 ms for each file", "asleep", 4, None, latency=0.01
+        "4 workers that sleep 10 ms for each file",
+        "asleep",
+        4,
+        None,
+        fetch=partial(time.sleep, 0.01),
+    ),
+    "decoders": loader(
+        "3 workers that start a program for each file",
+        "workers",
+        3,
+        None,
+        fetch=partial(subprocess.run, [sys.executable, "-IS", "-c", "pass"], check=True),
+    ),
+    "workers_32": loader("32 workers on 16 CPUs", "cpu_shortage", 32, Limits(cpus=16)),
+    "neighbours": LosingJob(
+        "ResNet-50 from JPEG files, 8 workers beside other programs that fill every CPU",
+        beside_others,
+        "images",
+        ("cpu_shortage",),
+    ),
+    "scoring": LosingJob(
+        "ResNet-50 from JPEG files, with a metric in Python after each step",
+        scoring,
+        "images",
+        ("main_process",),
     ),
     "workers_0": loader("no workers", "main_process", 0, None),
     "generate": LosingJob(
@@ -321,6 +385,12 @@ LOSING_JOBS = {
     ),
     "hang": LosingJob(
         "Llama training for half the time, then spinning", hanging, "tokens", ("spinning",)
+    ),
+    "offloading": LosingJob(
+        "Layers that are copied from the host for each use",
+        swapping_layers,
+        "tokens",
+        ("transfers",),
     ),
     "tf32": LosingJob(
         "TF32 products", partial(products, precision="tf32"), "FLOP", (), is_whole=True

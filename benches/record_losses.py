@@ -22,7 +22,7 @@ from typing import Any
 from cgroups import slurm_job
 from driver import smi
 from exporter import ROOT, release_binary
-from losing_jobs import LOSING_JOBS, Bench, LosingJob, write_images
+from losing_jobs import LOSING_JOBS, Bench, write_images
 
 PRELOADED = ["torch", "torchvision", "transformers.models.llama.modeling_llama"]
 FIRST_JOB = 4201
@@ -31,9 +31,9 @@ MAX_START_UP = 60
 MARGIN = 1.2
 
 
-def work(name: str, job: LosingJob, folder: Path, duration: float) -> None:
+def work(name: str, folder: Path, duration: float) -> None:
     """Runs in the job's own process. It says through files when it is steady, and how it did."""
-    bench = Bench(folder, duration)
+    job, bench = LOSING_JOBS[name], Bench(folder, duration)
     step = job.prepare(bench)
     (folder / "steady").touch()
     start, units, bench.paused_seconds = time.monotonic(), 0.0, 0.0
@@ -54,7 +54,9 @@ def work(name: str, job: LosingJob, folder: Path, duration: float) -> None:
 
 
 @contextmanager
-def forked(function: Callable[[], None], cgroups: list[Path]) -> Iterator[int]:
+def forked(function: Callable[[], None], folder: Path, cgroups: list[Path]) -> Iterator[int]:
+    for left_by_the_last_job in ("steady", "result", "checkpoint"):
+        (folder / left_by_the_last_job).unlink(missing_ok=True)
     pid = os.fork()
     if pid == 0:
         try:
@@ -85,10 +87,23 @@ def wait_for(file: Path, pid: int, seconds: float) -> None:
 
 
 @contextmanager
-def recorder(binary: str, output: Path) -> Iterator[None]:
-    flags = ["--force", "--gpu=0", "--duration=10m", "--keep-owners"]
+def job_folder() -> Iterator[Path]:
+    """Does once what every job needs: the imports, and a folder with the images."""
+    # A process that has started CUDA cannot use it in a child.
+    os.environ["PYTORCH_NVML_BASED_CUDA_CHECK"] = "1"
+    for module in PRELOADED:
+        importlib.import_module(module)
+    # /tmp may be in memory, and two of the jobs need a disk.
+    with tempfile.TemporaryDirectory(dir="/var/tmp") as folder:
+        write_images(Path(folder))
+        yield Path(folder)
+
+
+@contextmanager
+def recorder(program: list[str], output: Path, *more: str) -> Iterator[None]:
+    flags = ["--force", "--gpu=0", "--duration=10m", "--keep-owners", *more]
     collectors = ["--collector.process", "--collector.workload"]
-    with subprocess.Popen([binary, "record", str(output), *flags, *collectors]) as process:
+    with subprocess.Popen([*program, "record", str(output), *flags, *collectors]) as process:
         try:
             yield
         finally:
@@ -99,18 +114,16 @@ def recorder(binary: str, output: Path) -> Iterator[None]:
 
 def record(name: str, binary: str, output: Path, folder: Path, duration: float) -> dict[str, Any]:
     job, number = LOSING_JOBS[name], FIRST_JOB + list(LOSING_JOBS).index(name)
-    for file in ("steady", "result", "checkpoint"):
-        (folder / file).unlink(missing_ok=True)
     with ExitStack() as stack:
         cgroups = [] if job.limits is None else stack.enter_context(slurm_job(number, job.limits))
         if job.is_whole:
-            stack.enter_context(recorder(binary, output))
+            stack.enter_context(recorder([binary], output))
             stack.callback(time.sleep, MARGIN)
             time.sleep(MARGIN)
-        pid = stack.enter_context(forked(lambda: work(name, job, folder, duration), cgroups))
+        pid = stack.enter_context(forked(lambda: work(name, folder, duration), folder, cgroups))
         wait_for(folder / "steady", pid, MAX_START_UP)
         if not job.is_whole:
-            stack.enter_context(recorder(binary, output))
+            stack.enter_context(recorder([binary], output))
         wait_for(folder / "result", pid, duration + 20)
     return {
         "job": job.what,
@@ -132,23 +145,17 @@ def main() -> None:
     if unknown := set(arguments.names) - set(LOSING_JOBS):
         parser.error(f"there is no job named {min(unknown)}")
     binary = release_binary(arguments.binary)
-    # A process that has started CUDA cannot use it in a child.
-    os.environ["PYTORCH_NVML_BASED_CUDA_CHECK"] = "1"
-    for module in PRELOADED:
-        importlib.import_module(module)
     [[card, driver]] = smi("gpu", "name,driver_version")
     machine = {"card": card, "driver": driver, "cpus": len(os.sched_getaffinity(0))}
 
     arguments.output.mkdir(parents=True, exist_ok=True)
     index_file, failed = arguments.output / "index.json", []
     index = json.loads(index_file.read_text()) if index_file.exists() else {}
-    # /tmp may be in memory, and two of the jobs need a disk.
-    with tempfile.TemporaryDirectory(dir="/var/tmp") as folder:
-        write_images(Path(folder))
+    with job_folder() as folder:
         for name in arguments.names or LOSING_JOBS:
-            draft = Path(folder, "recording")
+            draft = folder / "recording"
             try:
-                index[name] = record(name, binary, draft, Path(folder), arguments.seconds) | machine
+                index[name] = record(name, binary, draft, folder, arguments.seconds) | machine
             except (OSError, RuntimeError, LookupError) as error:
                 print(f"{name}: {error}", file=sys.stderr)
                 failed.append(name)
