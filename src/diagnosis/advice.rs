@@ -224,6 +224,9 @@ impl Losses {
             "The CPU cannot launch such small kernels fast enough. Use CUDA graphs or larger batches."
         } else if self.has_pauses() {
             "Move what it does in the pauses, such as saving a checkpoint, to the background."
+        } else if self.has_workers(Cause::MainProcess) {
+            "Its workers keep up. Profile what it does at each step, such as metrics or logging, and \
+             move that to the GPU, the workers or the background."
         } else {
             "Move that work, such as decoding the data, to data loader workers."
         };
@@ -259,7 +262,7 @@ impl Losses {
         if self.has_workers(Cause::Asleep) {
             return Some(Explanation::new(
                 format!(
-                    "Its {} mostly slept, and it used {cpu}.",
+                    "Its {} slept for much of the time, and it used {cpu}.",
                     count(workers.round(), "worker")
                 ),
                 "The workers wait for a network or a remote store. Keep a local copy of the data, or \

@@ -56,7 +56,8 @@ pub struct ProcessSet {
     pub wait: Option<f64>,
     /// Threads in state D at the end of the span.
     pub blocked: u32,
-    /// The CPU of each process that used more than a trace, largest first.
+    /// The CPU of each process that used more than a trace, largest first. A helper's includes that
+    /// of its short-lived children.
     pub working: Vec<f64>,
 }
 

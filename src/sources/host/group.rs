@@ -1,9 +1,11 @@
 //! One group of processes from look to look: what their totals gained makes a `HostUsage`.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::iter::successors;
 use std::path::Path;
 
 use super::cgroup::{Cgroup, CgroupTotals, rounded};
+use super::process_table::MAX_ANCESTORS;
 use super::procfs::{self, Stat};
 use super::threads::{ThreadReading, Threads};
 use crate::model::{CgroupUsage, HostUsage, ProcessSet, Seconds};
@@ -42,6 +44,8 @@ struct Member {
     pid: u32,
     now: Stat,
     before: Option<Stat>,
+    /// It began within the span.
+    is_new: bool,
 }
 
 impl Member {
@@ -58,12 +62,13 @@ impl Group {
     /// The first look only notes the totals. `own` are those of `pids` that are on a GPU.
     pub fn look(&mut self, machine: &Machine<'_>, pids: &[u32], own: &[u32]) -> Option<HostUsage> {
         let last_look = self.last_look.replace(machine.now);
-        let (members, ended_cpu) = self.read_processes(machine, pids, last_look);
+        let (members, gone) = self.read_processes(machine, pids, last_look);
         let threads = self.threads.read(machine.procfs, machine.threads_per_group, machine.now);
         let cgroup = self.read_cgroup(machine, *own.first()?, last_look);
         let span = machine.now - last_look?;
 
         let is_sampled = self.threads.count() > machine.threads_per_group;
+        let worker_cpu = worker_cpu(&members, &gone, own);
         let (own, helpers): (Vec<_>, Vec<_>) = members.iter().partition(|it| own.contains(&it.pid));
         if own.iter().all(|member| member.before.is_none()) {
             return None;
@@ -75,32 +80,25 @@ impl Group {
         let cpus = &self.cpus;
         let idle_shares = cpus.iter().filter_map(|cpu| machine.idle_shares.get(cpu));
         let major_faults: f64 = members.iter().map(|it| it.gain(|it| it.major_faults as f64)).sum();
-        let mut usage = HostUsage {
-            own: process_set(&own, &threads, span, is_sampled),
-            helpers: process_set(&helpers, &threads, span, is_sampled),
+        let own_cpu = own.iter().map(|member| member.gain(|it| it.cpu)).collect();
+        Some(HostUsage {
+            own: process_set(&own, own_cpu, &threads, span, is_sampled),
+            helpers: process_set(&helpers, worker_cpu, &threads, span, is_sampled),
             is_sampled,
             cpus: Some(cpus.len() as u32).filter(|&count| count > 0),
             idle_cpus: idle_shares.copied().reduce(|sum, share| sum + share).map(rounded),
             major_faults: rounded(major_faults / span),
             cgroup,
-        };
-        // Helpers that end within a span count together, as one more that worked.
-        let ended = rounded(ended_cpu / span);
-        if ended >= WORKING {
-            usage.helpers.cpu = rounded(usage.helpers.cpu + ended);
-            let place = usage.helpers.working.partition_point(|&cores| cores > ended);
-            usage.helpers.working.insert(place, ended);
-        }
-        Some(usage)
+        })
     }
 
-    /// Also gives the CPU time, within the span, of children that have ended.
+    /// Also gives the last totals of those that have gone.
     fn read_processes(
         &mut self,
         machine: &Machine<'_>,
         pids: &[u32],
         last_look: Option<Seconds>,
-    ) -> (Vec<Member>, Seconds) {
+    ) -> (Vec<Member>, BTreeMap<u32, Stat>) {
         let span_start = machine.uptime.zip(last_look).map(|(up, last)| up - (machine.now - last));
         let mut gone = std::mem::take(&mut self.processes);
         let mut members = Vec::new();
@@ -111,13 +109,10 @@ impl Group {
             let before = known.or(is_new.then(Stat::default));
             self.threads.update(machine.procfs, pid, now.threads, before.and(last_look));
             self.processes.insert(pid, now);
-            members.push(Member { pid, now, before });
+            members.push(Member { pid, now, before, is_new: is_new && known.is_none() });
         }
         self.threads.retain_processes(|pid| self.processes.contains_key(&pid));
-        // A parent is credited with a child's whole life, of which earlier spans have had a part.
-        let credited: Seconds = members.iter().map(|it| it.gain(|it| it.children_cpu)).sum();
-        let counted: Seconds = gone.values().map(|it| it.cpu + it.children_cpu).sum();
-        (members, (credited - counted).max(0.0))
+        (members, gone)
     }
 
     fn read_cgroup(
@@ -145,6 +140,31 @@ impl Group {
     }
 }
 
+/// Each worker's CPU time within the span. A process that begins or ends in it works for the helper
+/// that started it, as a decoder that is run for each file does. The children that the GPU's own
+/// processes have waited for count together, as one more worker.
+fn worker_cpu(members: &[Member], gone: &BTreeMap<u32, Stat>, own: &[u32]) -> Vec<Seconds> {
+    let by_pid = BTreeMap::from_iter(members.iter().map(|member| (member.pid, member)));
+    let parent_if_brief = |pid: &u32| match by_pid.get(pid) {
+        Some(member) => member.is_new.then_some(member.now.parent),
+        None => gone.get(pid).map(|stat| stat.parent),
+    };
+    let lasting = |pid| successors(Some(pid), parent_if_brief).take(MAX_ANCESTORS).last();
+    let is_helper = |pid: &u32| by_pid.contains_key(pid) && !own.contains(pid);
+    let worker = |pid: u32| lasting(pid).filter(is_helper).or(Some(pid).filter(is_helper));
+
+    let mut seconds: BTreeMap<Option<u32>, Seconds> = BTreeMap::new();
+    for member in members {
+        let cpu = if is_helper(&member.pid) { member.gain(|it| it.cpu) } else { 0.0 };
+        *seconds.entry(worker(member.pid)).or_default() += cpu + member.gain(|it| it.children_cpu);
+    }
+    // A parent is credited with a child's whole life, of which earlier spans have had a part.
+    for (&pid, stat) in gone {
+        *seconds.entry(worker(pid)).or_default() -= stat.cpu + stat.children_cpu;
+    }
+    seconds.into_values().map(|seconds| seconds.max(0.0)).collect()
+}
+
 /// Those of the GPU's own processes and of the busiest helper, since either may be bound apart.
 fn allowed_cpus(machine: &Machine<'_>, own: &[&Member], helpers: &[&Member]) -> BTreeSet<u32> {
     let cpu = |member: &Member| member.gain(|it| it.cpu);
@@ -159,13 +179,14 @@ fn allowed_cpus(machine: &Machine<'_>, own: &[&Member], helpers: &[&Member]) -> 
 
 fn process_set(
     members: &[&Member],
+    cpu_seconds: Vec<Seconds>,
     threads: &[ThreadReading],
     span: Seconds,
     is_sampled: bool,
 ) -> ProcessSet {
     let pids: BTreeSet<u32> = members.iter().map(|member| member.pid).collect();
     let threads: Vec<_> = threads.iter().filter(|thread| pids.contains(&thread.pid)).collect();
-    let cores = members.iter().map(|member| member.gain(|it| it.cpu) / span);
+    let cores = cpu_seconds.iter().map(|seconds| seconds / span);
     let cpu = cores.clone().fold(0.0, |sum, cores| sum + cores);
     let mut working: Vec<f64> = cores.filter(|&cores| cores >= WORKING).map(rounded).collect();
     working.sort_by(|a, b| b.total_cmp(a));

@@ -12,7 +12,7 @@ use crate::model::{Placement, Seconds};
 /// Where the machine has more processes than this, it is listed less often than once a second.
 const LISTED_PER_SECOND: f64 = 1000.0;
 /// PIDs are reused, so the parents that were read at different times can form a loop.
-const MAX_ANCESTORS: usize = 64;
+pub const MAX_ANCESTORS: usize = 64;
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum GroupKey {

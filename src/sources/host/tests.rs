@@ -28,11 +28,13 @@ struct Process {
     /// CPU, wait and state.
     threads: Vec<(u64, u64, char)>,
     children_cpu: u64,
+    /// The look after which it began, if it is younger than the test.
+    born: Option<u64>,
 }
 
 fn process(pid: u32, parent: u32, cgroup: &str, cpu: u64) -> Process {
     let (cgroup, threads) = (cgroup.to_owned(), vec![(cpu, 0, 'S')]);
-    Process { pid, parent, cgroup, threads, children_cpu: 0 }
+    Process { pid, parent, cgroup, threads, ..Process::default() }
 }
 
 impl Host {
@@ -58,12 +60,14 @@ impl Host {
             "proc/stat",
             format!("cpu  0 0 0 7 7 0\n{}", String::from_iter((0..4).map(cpu))),
         );
-        for Process { pid, parent, cgroup, threads, children_cpu } in processes {
+        for Process { pid, parent, cgroup, threads, children_cpu, born } in processes {
+            let started = born.map_or(5, |born| (BOOTED_FOR + born) * 100);
+            let now = now - born.unwrap_or(0);
             let stat = |state: char, cpu: u64| {
                 let (cpu, children, count) = (cpu * now, children_cpu * now, threads.len());
                 let faults = format!("0 0 {} 0", 3 * now);
                 format!(
-                    "1 (a) R b) {state} {parent} 0 0 0 0 0 {faults} {cpu} 0 {children} 0 20 0 {count} 0 5 0"
+                    "1 (a) R b) {state} {parent} 0 0 0 0 0 {faults} {cpu} 0 {children} 0 20 0 {count} 0 {started} 0"
                 )
             };
             let cpu = threads.iter().map(|thread| thread.0).sum();
@@ -188,6 +192,42 @@ fn helpers_that_live_for_less_than_a_span_still_count() {
     let mut host = Host::new();
     host.look(&all, &[100]);
     assert_eq!(host.usage(&all, &[100]).helpers.working, [0.9]);
+}
+
+#[test]
+fn the_programs_that_a_worker_starts_for_each_file_are_part_of_it() {
+    // Each program takes 0.3 s of CPU before a look sees it, and 0.2 s more before it ends.
+    let job = |look: u32| {
+        let worker = |pid| Process { children_cpu: 50, ..process(pid, 100, "", 50) };
+        let program = |parent| Process {
+            born: Some(look.into()),
+            ..process(1000 + 10 * parent + look, parent, "", 30)
+        };
+        [process(100, 1, "", 5), worker(101), worker(102), program(101), program(102)]
+    };
+    let mut host = Host::new();
+    host.look(&job(0), &[100]);
+    for ended in &job(0)[3..] {
+        fs::remove_dir_all(host.folder.path().join(format!("proc/{}", ended.pid))).unwrap();
+    }
+    let helpers = host.usage(&job(1), &[100]).helpers;
+    assert_eq!((helpers.cpu, helpers.working), (2.0, vec![1.0, 1.0]));
+}
+
+#[test]
+fn new_workers_and_those_of_a_fork_server_each_count() {
+    let new = |pid| Process { born: Some(1), ..process(pid, 100, "", 80) };
+    let all = [
+        process(100, 1, "", 5),
+        process(101, 100, "", 0),
+        process(102, 101, "", 90),
+        process(103, 101, "", 90),
+        new(104),
+        new(105),
+    ];
+    let mut host = Host::new();
+    host.look(&all[..4], &[100]);
+    assert_eq!(host.usage(&all, &[100]).helpers.working, [0.9, 0.9, 0.8, 0.8]);
 }
 
 #[test]
