@@ -1,7 +1,7 @@
 //! What the server and its children cost, from the kernel's accounts.
 
-use procfs::WithCurrentSystemInfo;
-use procfs::process::{Process, Stat};
+use procfs::process::Stat;
+use procfs::{FromRead, WithCurrentSystemInfo};
 use rustix::process::{Resource, getrlimit};
 
 use crate::model::{Seconds, Usage};
@@ -14,10 +14,10 @@ pub struct UsageMeter {
 
 impl UsageMeter {
     pub fn read(&mut self, children: &[u32]) -> Usage {
-        let stat = |pid: &u32| Process::new(pid.cast_signed()).ok()?.stat().ok();
+        let stat = |pid: &u32| Stat::from_file(format!("/proc/{pid}/stat")).ok();
         let resident_bytes = |stat: &Stat| stat.rss_bytes().get() as f64;
         let seconds = |ticks: f64| ticks / procfs::ticks_per_second() as f64;
-        let own = Process::myself().and_then(|own| own.stat()).ok();
+        let own = Stat::from_file("/proc/self/stat").ok();
         let own = own.as_ref();
 
         let ended = own.map_or(0.0, |own| seconds((own.cutime + own.cstime) as f64));

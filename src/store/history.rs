@@ -14,14 +14,14 @@ pub const TABLES: &str = "
 /// Also deletes the buckets that these have pushed out of their ring.
 pub fn save(buckets: Vec<SavedBucket>) -> Write {
     Write::new(move |database| {
-        let mut replace = database.prepare("REPLACE INTO history VALUES (?, ?, ?, ?)")?;
+        let mut replace = database.prepare_cached("REPLACE INTO history VALUES (?, ?, ?, ?)")?;
         for SavedBucket { step, number, uuid, sums } in &buckets {
             replace.execute((step, number, uuid, sums))?;
         }
         for (step, length) in RINGS {
             let newest = buckets.iter().filter(|it| it.step == step).map(|it| it.number).max();
             let delete = "DELETE FROM history WHERE step = ? AND number <= ? - ?";
-            database.prepare(delete)?.execute((step, newest, length))?;
+            database.prepare_cached(delete)?.execute((step, newest, length))?;
         }
         Ok(())
     })

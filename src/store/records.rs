@@ -1,5 +1,6 @@
 //! Job records: their tables, saving one with its sums by the hour, and finding them again.
 
+use std::cell::RefCell;
 use std::io::Write as _;
 
 use flate2::Compression;
@@ -69,7 +70,7 @@ pub(super) fn write(
     let same = format!("{SELECT} WHERE start_time = ? AND uuid = ? AND owner IS ? AND run = ?");
     let key = params![record.start, record.gpu.uuid, owner, record.run];
     let with_id = |row: &Row<'_>| Ok((row.get::<_, i64>("id")?, read(row)?.record));
-    let (id, before) = database.prepare(&same)?.query_row(key, with_id).optional()?.unzip();
+    let (id, before) = database.prepare_cached(&same)?.query_row(key, with_id).optional()?.unzip();
 
     let upsert = "
         INSERT INTO records VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10) ON CONFLICT (id)
@@ -88,9 +89,9 @@ pub(super) fn write(
         record.unobserved_seconds,
         to_json(state)?,
     ];
-    let id: i64 = database.prepare(upsert)?.query_row(values, |row| row.get(0))?;
+    let id: i64 = database.prepare_cached(upsert)?.query_row(values, |row| row.get(0))?;
     let account = params![id, pack(&record.account).map_err(refusal)?];
-    database.prepare("REPLACE INTO accounts VALUES (?, ?)")?.execute(account)?;
+    database.prepare_cached("REPLACE INTO accounts VALUES (?, ?)")?.execute(account)?;
     add_to_hours(
         database,
         id,
@@ -102,9 +103,9 @@ pub(super) fn write(
 fn gpu_id(database: &Connection, record: &JobRecord) -> Result<i64> {
     let values = params![record.node, to_json(&record.gpu)?, record.gpu.uuid];
     let insert = "INSERT OR IGNORE INTO gpus (node, description, uuid) VALUES (?, ?, ?)";
-    database.prepare(insert)?.execute(values)?;
+    database.prepare_cached(insert)?.execute(values)?;
     let select = "SELECT id FROM gpus WHERE node = ? AND description = ? AND uuid = ?";
-    database.prepare(select)?.query_row(values, |row| row.get(0))
+    database.prepare_cached(select)?.query_row(values, |row| row.get(0))
 }
 
 fn add_to_hours(database: &Connection, id: i64, before: &JobRecord, now: &JobRecord) -> Result<()> {
@@ -122,7 +123,7 @@ fn add_to_hours(database: &Connection, id: i64, before: &JobRecord, now: &JobRec
         let (from, to) = (start.max(hour_end - HOUR), now.end.min(hour_end));
         let share = if now.end > start { (to - from) / (now.end - start) } else { 1.0 };
         let select = "SELECT used FROM hours WHERE hour_end = ? AND record = ?";
-        let so_far = database.prepare(select)?.query_row((hour_end, id), |row| json(row, 0));
+        let so_far = database.prepare_cached(select)?.query_row((hour_end, id), |row| json(row, 0));
         let mut used: Consumption = so_far.optional()?.unwrap_or_default();
         used.add(&gained, share);
         // Only a whole record's report has a use for these.
@@ -132,7 +133,7 @@ fn add_to_hours(database: &Connection, id: i64, before: &JobRecord, now: &JobRec
         let upsert = "
             INSERT INTO hours VALUES (?1, ?2, ?3, ?4, ?5) ON CONFLICT DO UPDATE
             SET start_time = min(start_time, ?3), end_time = max(end_time, ?4), used = ?5";
-        database.prepare(upsert)?.execute((hour_end, id, from, to, used.to_string()))?;
+        database.prepare_cached(upsert)?.execute((hour_end, id, from, to, used.to_string()))?;
     }
     Ok(())
 }
@@ -216,6 +217,12 @@ fn to_json(value: &impl Serialize) -> Result<String> {
     Ok(value.to_string())
 }
 
+thread_local! {
+    /// Setting one up takes several times as long as packing an account.
+    static ENCODER: RefCell<ZlibEncoder<Vec<u8>>> =
+        RefCell::new(ZlibEncoder::new(Vec::new(), Compression::default()));
+}
+
 /// The sums are exact, since they are served as counters.
 fn pack(account: &Account) -> std::io::Result<Vec<u8>> {
     let mut value = serde_json::to_value(account)?;
@@ -223,9 +230,10 @@ fn pack(account: &Account) -> std::io::Result<Vec<u8>> {
         value.pointer_mut(evidence).into_iter().for_each(|it| shorten(it, Some(EVIDENCE_DIGITS)));
     }
     shorten(&mut value, None);
-    let mut encoder = ZlibEncoder::new(Vec::new(), Compression::default());
-    encoder.write_all(value.to_string().as_bytes())?;
-    encoder.finish()
+    ENCODER.with_borrow_mut(|encoder| {
+        encoder.write_all(value.to_string().as_bytes())?;
+        encoder.reset(Vec::new())
+    })
 }
 
 /// Leaves out the fields that are empty, and rounds numbers to so many significant digits.

@@ -231,6 +231,16 @@ fn new_workers_and_those_of_a_fork_server_each_count() {
 }
 
 #[test]
+fn a_thread_that_does_not_run_is_blocked_for_as_long_as_its_state_says() {
+    let job =
+        |state| [Process { threads: vec![(5, 0, 'S'), (0, 0, state)], ..process(100, 1, "", 0) }];
+    let mut host = Host::new();
+    host.look(&job('D'), &[100]);
+    let blocked = ['D', 'D', 'S'].map(|state| host.usage(&job(state), &[100]).own.blocked);
+    assert_eq!(blocked, [1, 1, 0]);
+}
+
+#[test]
 fn past_the_limit_on_threads_the_wait_is_estimated_from_those_that_run() {
     let mut threads = vec![(0, 0, 'S'); 300];
     threads[200..].fill((10, 30, 'R'));

@@ -24,6 +24,7 @@ struct Thread {
     previous: Option<(Seconds, Schedstat)>,
     last_turn: Option<Seconds>,
     is_active: bool,
+    is_blocked: bool,
 }
 
 /// What one thread did since it was last read.
@@ -54,7 +55,8 @@ impl Threads {
         self.0.extract_if(ids, |(_, id), _| !listed.contains_key(id)).for_each(drop);
         for id in listed.into_keys() {
             let previous = new_since.map(|at| (at, Schedstat::default()));
-            let thread = Thread { previous, last_turn: None, is_active: id == pid };
+            let thread =
+                Thread { previous, last_turn: None, is_active: id == pid, is_blocked: false };
             self.0.entry((pid, id)).or_insert(thread);
         }
     }
@@ -63,15 +65,21 @@ impl Threads {
         let mut readings = Vec::new();
         for (pid, id) in self.choose(limit) {
             let folder = root.join(format!("{pid}/task/{id}"));
-            let state = if id == pid { Some(Default::default()) } else { procfs::stat(&folder) };
-            let (Some(state), Some(thread)) = (state, self.0.get_mut(&(pid, id))) else {
-                // It has ended. The count now differs, so any that took its place will be listed.
-                self.0.remove(&(pid, id));
-                continue;
-            };
-            let rates = thread.advance(procfs::schedstat(&folder), now);
-            thread.is_active |= state.is_blocked;
-            readings.push(ThreadReading { pid, rates, is_blocked: state.is_blocked });
+            let Some(thread) = self.0.get_mut(&(pid, id)) else { continue };
+            let totals = procfs::schedstat(&folder);
+            // A thread must run to become blocked, and most have not run since their last read.
+            let has_run = totals.is_none() || thread.previous.map(|it| it.1) != totals;
+            if id != pid && (has_run || thread.is_blocked) {
+                let Some(stat) = procfs::stat(&folder) else {
+                    // It has ended. The count now differs, so any that took its place will be listed.
+                    self.0.remove(&(pid, id));
+                    continue;
+                };
+                thread.is_blocked = stat.is_blocked;
+            }
+            let rates = thread.advance(totals, now);
+            thread.is_active |= thread.is_blocked;
+            readings.push(ThreadReading { pid, rates, is_blocked: thread.is_blocked });
         }
         readings
     }
