@@ -18,6 +18,8 @@ const MAX_WINDING_DOWN: Seconds = 5.0;
 /// follow one another, so there a smaller share is no noise.
 const NAMED_PART: f64 = 0.2;
 const NAMED_PART_OF_PAUSES: f64 = 0.08;
+/// With less of its idle time outside its work, a job may just have ended in one of its pauses.
+const OUTSIDE_WORK: f64 = 0.75;
 /// Start-up dominates from this share of the time, or from the second if it is long too.
 const START_UP_DOMINATES: [f64; 2] = [0.9, 0.5];
 const LONG_START_UP: Seconds = 120.0;
@@ -103,10 +105,10 @@ impl Losses {
         seconds.work() <= BUSY_IDLE * seconds.held().max(self.unused_beside_others)
     }
 
-    /// Most of its idle time came before its work or after it, or had no process.
+    /// Nearly all its idle time came before its work or after it, or had no process.
     pub fn idles_outside_work(&self) -> bool {
         let lost = &self.used.lost;
-        self.outside_work.max(lost[Cause::NoProcess]) > lost.idle() / 2.0
+        self.outside_work.max(lost[Cause::NoProcess]) > OUTSIDE_WORK * lost.idle()
     }
 
     /// Its idle time comes in pauses, between which it keeps the GPU busy.

@@ -16,7 +16,7 @@ fn the_demo_has_several_owners_and_several_kinds_of_waste() {
         "tests/golden/report-job.txt",
         &driver.run(&["report", "--demo", "--job=4102"]).success(),
     );
-    for (job, kind) in (4101..).zip(["compute", "input", "idle", "memory", "spinning"]) {
+    for (job, kind) in (4101..).zip(["compute", "input", "idle", "small_kernels", "spinning"]) {
         let run = driver.run(&["report", "--demo", "--json", &format!("--job={job}")]);
         assert_eq!(parse(&run.success())["gpus"][0]["bottleneck"], kind, "job {job}");
     }
