@@ -136,8 +136,9 @@ impl Losses {
         self.used.seconds.work() - self.used.seconds[Mode::Throttled]
     }
 
+    /// A lone helper may as well be a logger, or the front end of a server.
     fn has_workers(&self, cause: Cause) -> bool {
-        self.host.mean(cause, HostFigure::Workers) >= Some(0.5)
+        self.host.mean(cause, HostFigure::Workers) >= Some(1.5)
     }
 
     /// How many times as much of what it has would keep the GPU busy. None if it did no work.
@@ -271,6 +272,7 @@ impl Losses {
         }
         let advice = match () {
             () if self.is_unused() || self.idles_outside_work() => RELEASE,
+            () if workers >= 0.5 => return None,
             () if self.has_pauses() => {
                 "Find what it waits for in the pauses. If that is requests or a person, share the \
                  GPU or release it."

@@ -148,7 +148,7 @@ pub fn findings(records: &[&JobRecord]) -> Vec<Finding> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::model::{Mode, ModeSeconds};
+    use crate::model::{HostSample, HostUsage, HostView, Mode, ModeSeconds, ProcessSet};
 
     /// As Prometheus gives it: seconds by mode and by cause, and nothing else.
     fn record(uuid: &str, modes: &[(Mode, Seconds)], lost: &[(Cause, Seconds)]) -> JobRecord {
@@ -174,6 +174,22 @@ mod tests {
             assert!(finding.max_speedup.is_none_or(|it| it == 4.0) && !finding.summary.is_empty());
             assert!(!finding.advice.contains(char::is_numeric), "{finding:?}");
         }
+    }
+
+    #[test]
+    fn a_lone_helper_is_not_taken_for_a_data_loader() {
+        let advice = |cause, helpers| {
+            let mut record =
+                record("0", &[(Mode::Compute, 25.0), (Mode::Idle, 75.0)], &[(cause, 75.0)]);
+            let helpers = ProcessSet { working: vec![0.05; helpers], ..ProcessSet::default() };
+            let view = HostView::Seen(Box::new(HostUsage { helpers, ..HostUsage::default() }));
+            record.account.host.see(cause, &HostSample { pids: vec![1], seconds: 1.0, view }, 75.0);
+            findings(&[&record]).remove(0).advice
+        };
+        assert!(advice(Cause::Asleep, 1).contains("requests or a person"));
+        assert!(advice(Cause::Asleep, 2).contains("The workers wait for a network"));
+        assert!(advice(Cause::MainProcess, 1).contains("to data loader workers"));
+        assert!(advice(Cause::MainProcess, 2).contains("Its workers keep up"));
     }
 
     #[test]
