@@ -22,7 +22,8 @@ pub enum ProcessUpdate {
     Listed(Vec<Process>),
     /// No list could be read.
     Unlisted,
-    /// For each PID that worked, the percentage of the `seconds` since the previous such update.
+    /// For each PID that worked, the percentage of the `seconds` since the previous such update, or of
+    /// its life if that is shorter.
     /// The first of a series covers no time.
     #[serde(rename = "timed")]
     Utilization { seconds: Seconds, percents: Vec<(u32, u32)> },

@@ -32,6 +32,8 @@ pub struct Attribution {
     pub has_hidden_process: bool,
     /// The work of a GPU with several processes, since the driver last timed them.
     untimed: Consumption,
+    /// The time in which that work was done.
+    untimed_seconds: Seconds,
     /// The owners that had a process during that work, and whether their processes have ended
     /// since. The driver has forgotten those that have.
     contenders: BTreeMap<Owner, bool>,
@@ -202,6 +204,7 @@ impl Attribution {
         // The driver times no process in a MIG slice.
         if is_contested && any_process && present.keys().all(|owner| owner.mig_uuid.is_empty()) {
             self.untimed.add(&work, 1.0);
+            self.untimed_seconds += seconds;
         }
     }
 
@@ -215,16 +218,22 @@ impl Attribution {
             && seconds < MAX_UTILIZATION_SPAN;
         let worked = work.seconds.work();
 
-        let mut claims: BTreeMap<&Owner, Seconds> = BTreeMap::new();
+        // The driver's figure for a process that is younger than the timing is a mean over its own
+        // life. It can even be that of a process which ended before it began.
+        let contested = std::mem::take(&mut self.untimed_seconds);
+        let life = |pid| self.processes.age_of(pid).map(|age| age + self.step.seconds / 2.0);
+        let (mut claims, mut explained) = (BTreeMap::<&Owner, Seconds>::new(), 0.0);
         for (&pid, ratio) in ratios.iter().filter(|&(_, &ratio)| ratio > 0.0) {
-            if let Some(owner) = self.processes.owner_of(pid) {
+            let claim = ratio * life(pid).map_or(contested, |life| life.min(contested));
+            explained += claim;
+            if let Some(owner) = self.processes.owner_of(pid).filter(|_| claim > 0.0) {
                 *claims.entry(self.present.aliases.get(owner).unwrap_or(owner)).or_default() +=
-                    ratio * seconds;
+                    claim;
             }
         }
         // Work that the driver does not explain is that of a process that has ended, or of one
         // that is out of sight, whose share goes to nobody here. Otherwise it is only rounding.
-        let explained = ratios.values().sum::<f64>() * seconds;
+
         let departed = contenders.iter().filter_map(|(owner, departed)| departed.then_some(owner));
         let forgotten: Vec<&Owner> = departed.filter(|it| !claims.contains_key(it)).collect();
         let is_accounted_for =
@@ -261,7 +270,8 @@ impl Attribution {
 
     /// The driver will not say who worked, so contested work goes to nobody.
     pub fn lose_utilization(&mut self) {
-        (self.untimed, self.contenders, self.has_utilization) = Default::default();
+        (self.untimed, self.untimed_seconds) = Default::default();
+        (self.contenders, self.has_utilization) = Default::default();
     }
 
     pub fn has_utilization(&self) -> bool {

@@ -32,6 +32,7 @@ struct Entry {
     /// Until when it is held back; none once procfs has answered.
     awaited: Option<Seconds>,
     is_listed: bool,
+    first_listed: Seconds,
     facts: Option<ProcessFacts>,
     owner: Owner,
     /// When the driver last timed it as busy.
@@ -62,6 +63,7 @@ impl ProcessTable {
             self.pids.entry(pid).or_insert_with(|| Entry {
                 awaited: awaits_facts.then_some(at + LOOKUP_TIMEOUT),
                 is_listed: true,
+                first_listed: at,
                 facts: None,
                 owner: Owner::default(),
                 worked_at: None,
@@ -169,6 +171,11 @@ impl ProcessTable {
             group.lacks_name |= entry.facts.as_ref().is_none_or(is_unnamed_pod);
         }
         groups
+    }
+
+    /// How long ago the driver first listed it.
+    pub fn age_of(&self, pid: u32) -> Option<Seconds> {
+        self.pids.get(&pid).map(|entry| self.at - entry.first_listed)
     }
 
     pub fn owner_of(&self, pid: u32) -> Option<&Owner> {

@@ -26,6 +26,16 @@ fn the_only_busy_owner_gets_the_modes_and_the_flop() {
     assert_eq!(board.shares(), ["idle 0.5, 350 J", "compute 2, waiting 2, idle 0.5, 3150 J, FLOP"]);
 }
 
+/// In the demo, an H100 gives 97% for a process that it has only just listed.
+#[test]
+fn a_new_process_claims_work_only_for_as_long_as_it_has_lived() {
+    let mut board = Board::with(&[1, 2]);
+    (0..3).for_each(|_| board.poll(&[1, 2], 1.0, None));
+    board.poll(&[1, 2, 3], 1.0, None);
+    board.poll(&[1, 2, 3], 1.0, Some(&[(1, 85), (3, 50)]));
+    assert_eq!(board.shares(), ["busy 4.25, 2975 J", "0 J", "busy 0.75, 525 J"]);
+}
+
 #[test]
 fn claims_past_the_boards_time_are_scaled_down() {
     let mut board = Board::with(&[1, 2]);
