@@ -1,7 +1,7 @@
 """The hardware check: holds the exporter against nvidia-smi, the driver and timed work on GPU 0.
 
-The GPU must be idle. Needs PyTorch; `profiling` also needs CUPTI, and the last three parts need
-root. Changes no setting.
+The GPU must be idle. Needs PyTorch; `profiling` also needs CUPTI, `mps` NVIDIA's MPS programs, and
+the last three parts root. Changes no setting.
 """
 
 import argparse
@@ -20,9 +20,13 @@ from driver import energy_joules, smi
 from exporter import MIB, Exporter, Scrape, release_binary
 from isolation import owners, sidecar, unprivileged
 from jobs import load
+from mps import mps
 from profiling import profiling
 from real_jobs import real_jobs
 from reservations import reservations
+
+# NVIDIA's library takes 19 of these, and the program's own code, with SQLite, about 11.
+MAX_PSS_MIB = 35
 
 # nvidia-smi's field, our series, the size of its unit, and how far two readings may be apart.
 SHARED_READINGS = [
@@ -85,7 +89,7 @@ def idle(check: Check) -> None:
         agree_with_smi(check, exporter, "idle")
         users = smi("compute-apps", "pid")
         check.expect(not users, f"the GPU's process list: {users}")
-        check.expect(exporter.pss_mib() < 30, f"PSS {exporter.pss_mib():.1f} MiB")
+        check.expect(exporter.pss_mib() < MAX_PSS_MIB, f"PSS {exporter.pss_mib():.1f} MiB")
 
 
 def measure(check: Check) -> None:
@@ -156,7 +160,9 @@ def accounting(check: Check) -> None:
         )
         rejected = after.value("cuda_rejected_readings_total")
         check.expect(rejected == 0, f"{rejected:g} readings rejected")
-        check.expect(exporter.pss_mib() < 30, f"PSS after the load {exporter.pss_mib():.1f} MiB")
+        check.expect(
+            exporter.pss_mib() < MAX_PSS_MIB, f"PSS after the load {exporter.pss_mib():.1f} MiB"
+        )
 
 
 PARTS = {
@@ -170,6 +176,7 @@ PARTS = {
         profiling,
         commands,
         reservations,
+        mps,
         unprivileged,
         owners,
         sidecar,
