@@ -93,21 +93,21 @@ def throughput_row(subject: Subject) -> list[object]:
         return [subject.name, scrapes_per_second(exporter)]
 
 
-def idle_row(subject: Subject, seconds: int) -> list[object]:
+def idle_row(subject: Subject, seconds: int, interval: int) -> list[object]:
     starts = []
     for _ in range(STARTS):
         with subject.serving() as (exporter, took):
             starts.append(took)
             if len(starts) == STARTS:
                 exporter.cost(SETTLING_SECONDS)
-                cost, series = exporter.cost(seconds), len(exporter.scrape().series)
+                cost, series = exporter.cost(seconds, interval), len(exporter.scrape().series)
     return [subject.name, series, round(statistics.median(starts) * 1e3), *cost]
 
 
-def loaded_row(subject: Subject, seconds: int) -> list[object]:
+def loaded_row(subject: Subject, seconds: int, interval: int) -> list[object]:
     with subject.serving() as (exporter, _):
         exporter.cost(SETTLING_SECONDS)
-        return [subject.name, *exporter.cost(seconds)]
+        return [subject.name, *exporter.cost(seconds, interval)]
 
 
 def effect_row(subject: Subject, work: Load, kind: str, seconds: int) -> list[object]:
@@ -140,6 +140,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--binary", help="our exporter; by default a release build is made")
     parser.add_argument("--seconds", type=int, default=60, help="of each measurement")
+    parser.add_argument("--scrape-interval", type=int, default=1, help="in seconds")
     parser.add_argument(
         "--peer",
         nargs=3,
@@ -153,10 +154,12 @@ def main() -> None:
     arguments = parser.parse_args()
     if "throughput" in arguments.only and not shutil.which("wrk"):
         parser.error("throughput needs wrk; install it, or give --only idle load bursts job")
+    if not 0 < arguments.scrape_interval <= arguments.seconds:
+        parser.error("--scrape-interval must be from 1 to --seconds")
     binary = release_binary(arguments.binary)
     confine(binary)
 
-    address, seconds = "127.0.0.1:10075", arguments.seconds
+    address, seconds, interval = "127.0.0.1:10075", arguments.seconds, arguments.scrape_interval
     command = [binary, f"--web.listen-address={address}", "--log.level=warn"]
     ours = Subject("cuda-exporter", address, shlex.join(command))
     with_owners = Subject("with owners", address, shlex.join([*command, "--collector.workload"]))
@@ -167,14 +170,14 @@ def main() -> None:
     cost = ["CPU, ms/s", "PSS, MiB", "Median scrape, ms"]
     if "idle" in arguments.only:
         heading = ["Idle GPU", "Series", "First clock, ms", *cost]
-        print_table([heading, *(idle_row(subject, seconds) for subject in subjects)])
+        print_table([heading, *(idle_row(subject, seconds, interval) for subject in subjects)])
     if "throughput" in arguments.only:
         print_table([["Idle GPU", "Scrapes/s"], *map(throughput_row, subjects)])
     with load() as work:
         for part, (kind, heading_cell) in LOADS.items():
             if part in arguments.only:
                 work.do(kind)
-                rows = [loaded_row(subject, seconds) for subject in subjects]
+                rows = [loaded_row(subject, seconds, interval) for subject in subjects]
                 print_table([[heading_cell, *cost], *rows])
         if "job" in arguments.only:
             rows = [effect_row(ours, work, kind, seconds) for kind in ("launches", "allocations")]

@@ -134,10 +134,9 @@ class Exporter:
         with suppress(ProcessLookupError):
             os.killpg(self.process.pid, number)
 
-    def cost(self, seconds: int) -> "Cost":
-        """Scrapes once a second."""
+    def cost(self, seconds: int, scrape_interval: int = 1) -> "Cost":
         latencies, cpu, start = [], self.cpu_seconds(), time.monotonic()
-        for second in range(1, seconds + 1):
+        for second in range(scrape_interval, seconds + 1, scrape_interval):
             time.sleep(max(0, start + second - time.monotonic()))
             before = time.perf_counter()
             self.fetch_bytes()
