@@ -178,6 +178,9 @@ def running(
     log: TextIO | None = None,
 ) -> Iterator[Exporter]:
     state = tempfile.mkdtemp(dir=STATE.name)
+    # The command may run as another user.
+    os.chmod(STATE.name, 0o711)
+    os.chmod(state, 0o777)
     started = time.monotonic()
     process = subprocess.Popen(
         command,

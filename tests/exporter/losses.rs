@@ -49,6 +49,7 @@ fn the_bottleneck_and_the_advice_fit_the_job() {
         ("workers_2", "input", "Try about 13 workers"),
         ("workers_12", "input", "run out of cores"),
         ("workers_0", "input", "to data loader workers"),
+        ("decoders", "input", "Try about 13 workers"),
         ("scoring", "input", "Its workers keep up"),
         ("neighbours", "input", "Other programs take its CPUs"),
         ("offloading", "transfers", "Keep the data on the GPU"),
