@@ -39,6 +39,12 @@ struct Entry {
     worked_at: Option<Seconds>,
 }
 
+impl Entry {
+    fn name(&self) -> &str {
+        self.facts.as_ref().map_or("", |facts| &facts.name)
+    }
+}
+
 /// The processes of one owner.
 #[derive(Clone, Copy, Default)]
 pub struct ProcessGroup {
@@ -125,15 +131,21 @@ impl ProcessTable {
     }
 
     pub fn see_utilization(&mut self, percents: &[(u32, u32)]) {
+        // The MPS server is timed with the work of its clients, even of those that have just left.
+        let is_alone = self.pids.len() == 1;
         for (pid, _) in percents.iter().filter(|it| (MIN_RENDERING_PERCENT..=100).contains(&it.1)) {
-            self.pids.entry(*pid).and_modify(|entry| entry.worked_at = Some(self.at));
+            if let Some(entry) = self.pids.get_mut(pid)
+                && (is_alone || entry.name() != MPS_SERVER)
+            {
+                entry.worked_at = Some(self.at);
+            }
         }
     }
 
     /// A display server or an MPS server sits on a GPU for others, and does not hold it.
     fn is_service(&self, process: &Process) -> bool {
         let Some(entry) = self.pids.get(&process.pid) else { return false };
-        let name = entry.facts.as_ref().map_or("", |facts| facts.name.as_str());
+        let name = entry.name();
         let is_working = entry.worked_at.is_some_and(|then| self.at - then < RENDERING_HOLD);
         if name == MPS_SERVER {
             // Its work is that of its clients, unless the driver does not list them.

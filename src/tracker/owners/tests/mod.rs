@@ -5,14 +5,15 @@ mod shares;
 
 use super::*;
 use crate::model::{
-    Consumption, Device, Event, Field, Frame, Holding, Mode, ModeSeconds, Named, Owner, OwnerEvent,
-    Placement, Pod, PodName, Precision, Process, ProcessFacts, Reading, SourceStatus,
+    Consumption, Device, Event, Field, Frame, Holding, MPS_SERVER, Mode, ModeSeconds, Named, Owner,
+    OwnerEvent, Placement, Pod, PodName, Precision, Process, ProcessFacts, Reading, SourceStatus,
 };
 use crate::tracker::readings::plausibility::PlausibilityFilter;
 use crate::tracker::tests::{RATED, poll, tracker};
 use crate::tracker::{Tracker, TrackerConfig};
 
 const WATTS: f64 = 700.0;
+const MPS_SERVER_PID: u32 = 4_000_000;
 
 /// One GPU that is polled each second, on which each PID is a user of its own.
 struct Board {
@@ -64,6 +65,7 @@ impl Board {
                 pid,
                 (pid > 0).then(|| ProcessFacts {
                     uid: pid,
+                    name: if pid == MPS_SERVER_PID { MPS_SERVER } else { "" }.into(),
                     placement: self.placement.clone(),
                     ..Default::default()
                 }),

@@ -37,6 +37,20 @@ fn a_new_process_claims_work_only_for_as_long_as_it_has_lived() {
 }
 
 #[test]
+fn an_mps_server_is_an_owner_only_for_clients_that_are_out_of_sight() {
+    let mut board = Board::with(&[1, MPS_SERVER_PID]);
+    board.run(&[1, MPS_SERVER_PID], 1.0, &[(MPS_SERVER_PID, 100)]);
+    board.poll(&[1, MPS_SERVER_PID], 1.0, None);
+    (0..3).for_each(|_| board.poll(&[MPS_SERVER_PID], 0.0, None));
+    board.poll(&[MPS_SERVER_PID], 0.0, Some(&[(MPS_SERVER_PID, 20)]));
+    board.run(&[MPS_SERVER_PID], 0.0, &[]);
+    assert_eq!(board.shares(), ["compute 3, waiting 3, idle 0.5, 4550 J, FLOP"]);
+
+    (0..2).for_each(|_| board.run(&[MPS_SERVER_PID], 1.0, &[(MPS_SERVER_PID, 100)]));
+    assert_eq!(board.shares().len(), 2);
+}
+
+#[test]
 fn claims_past_the_boards_time_are_scaled_down() {
     let mut board = Board::with(&[1, 2]);
     board.run(&[1, 2], 1.0, &[(1, 100), (2, 100)]);
