@@ -23,8 +23,7 @@ pub enum ProcessUpdate {
     /// No list could be read.
     Unlisted,
     /// For each PID that worked, the percentage of the `seconds` since the previous such update, or of
-    /// its life if that is shorter.
-    /// The first of a series covers no time.
+    /// its life if that is shorter. The first of a series covers no time.
     #[serde(rename = "timed")]
     Utilization { seconds: Seconds, percents: Vec<(u32, u32)> },
     /// The driver will not say how busy each process is.

@@ -19,7 +19,7 @@ use crate::tracker::{SaveReason, Saved, Tracker};
 const MAX_DISK_WAIT: Duration = Duration::from_secs(1);
 /// With the time that a write takes, a crash costs less than 10 s.
 const SAVE_PERIOD: Duration = Duration::from_secs(8);
-const STATUS_PERIOD: Duration = Duration::from_secs(1);
+const RECALL_PERIOD: Duration = Duration::from_secs(1);
 
 fn load(database: &Connection) -> rusqlite::Result<(Saved, Vec<SavedBucket>)> {
     Ok((Saved { records: records::to_resume(database)? }, history::load(database)?))
@@ -102,7 +102,7 @@ impl Monitor {
                     std::future::pending::<()>().await;
                 }
             }
-            tokio::time::sleep(STATUS_PERIOD).await;
+            tokio::time::sleep(RECALL_PERIOD).await;
         }
     }
 
@@ -110,8 +110,7 @@ impl Monitor {
         let mut progress = store.progress();
         loop {
             self.see_store(store);
-            // A hung disk shows only in the time that passes.
-            let _ = timeout(STATUS_PERIOD, progress.changed()).await;
+            let _ = timeout(store.status_holds_for(), progress.changed()).await;
         }
     }
 

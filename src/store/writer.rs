@@ -128,6 +128,16 @@ impl Store {
         }
     }
 
+    /// How long `status` stays as it is, unless there is progress. A hung disk shows only in the time
+    /// that passes, and its recovery need not count as progress.
+    pub fn status_holds_for(&self) -> Duration {
+        let now = clock::now();
+        match lock(&self.shared.inbox).busy_since.unwrap_or(now) + HUNG_AFTER {
+            hung_at if hung_at >= now => clock::until(hung_at),
+            _ => RETRY_PERIOD,
+        }
+    }
+
     fn send<T>(&self, change: impl FnOnce(&mut Inbox) -> T) -> T {
         let mut inbox = lock(&self.shared.inbox);
         inbox.is_woken = true;
