@@ -2,7 +2,11 @@
 
 /// Replaces what a terminal would act on (control and direction characters) with U+FFFD.
 pub fn printable(text: &str) -> String {
-    text.replace(steers_terminal, "\u{FFFD}")
+    // Every label of every series comes here, and nearly all are plain ASCII.
+    match text.is_ascii() && !text.bytes().any(|byte| byte.is_ascii_control()) {
+        true => text.to_owned(),
+        false => text.replace(steers_terminal, "\u{FFFD}"),
+    }
 }
 
 pub fn steers_terminal(c: char) -> bool {
@@ -26,5 +30,6 @@ mod tests {
     #[test]
     fn escapes_do_not_reach_a_terminal() {
         assert_eq!(printable("a\x1b[2J\n\u{202E}é"), "a\u{FFFD}[2J\u{FFFD}\u{FFFD}é");
+        assert_eq!(printable("a\x1b[2J\x7f"), "a\u{FFFD}[2J\u{FFFD}");
     }
 }
