@@ -76,9 +76,9 @@ class Exporter:
         # Kept open between scrapes, as Prometheus keeps its own.
         self.connection = Connection(address)
 
-    def fetch_bytes(self) -> bytes:
+    def fetch_bytes(self, query: str = "") -> bytes:
         try:
-            self.connection.request("GET", "/metrics")
+            self.connection.request("GET", f"/metrics{query}")
             reply = self.connection.getresponse()
             if reply.status != 200:
                 raise ConnectionError(f"status {reply.status}")

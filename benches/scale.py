@@ -10,6 +10,7 @@ from fake import Machine, build, machine
 
 BUSY = {"utilization": 100, "throttle": 4, "gpm": {"graphics": 100, "sm": 95, "tensor": 90}}
 SLICES = 7
+SCRAPE_INTERVAL = 10
 
 
 def slice_and_fill(host: Machine, processes: int) -> None:
@@ -29,20 +30,19 @@ def slice_and_fill(host: Machine, processes: int) -> None:
                 mapping.write(f"{pid} 1000\n")
 
 
-def watch_polls(exporter: Exporter, seconds: int) -> tuple[float, float]:
-    """The longest time between two polls of a GPU, and the most CPU in any second, both in ms."""
+def longest_poll_interval(exporter: Exporter, seconds: int) -> int:
+    """Of any GPU, in milliseconds."""
     polls: dict[str, set[float]] = {}
-    cpu = []
     start = time.monotonic()
     for tick in range(2 * seconds + 1):
         time.sleep(max(0, start + tick / 2 - time.monotonic()))
-        cpu.append(exporter.cpu_seconds())
-        for line in exporter.fetch().splitlines():
+        # A whole scrape of the largest machines would take longer than a poll.
+        for line in exporter.fetch_bytes("?collect[]=clocks").decode().splitlines():
             if line.startswith("cuda_last_poll_timestamp_seconds"):
                 series, value = line.rsplit(" ", 1)
                 polls.setdefault(series, set()).add(float(value))
     gap = max(b - a for times in polls.values() for a, b in pairwise(sorted(times)))
-    return gap * 1e3, max(b - a for a, b in pairwise(cpu[::2])) * 1e3
+    return round(gap * 1e3)
 
 
 def row(gpus: int, processes: int, seconds: int) -> list[object]:
@@ -56,14 +56,14 @@ def row(gpus: int, processes: int, seconds: int) -> list[object]:
         with host.serve(*flags) as exporter:
             exporter.wait_for(lambda text: 'cuda_driver_up{library="cuda"} 1' in text, period=0.1)
             exporter.cost(5)
-            cost, scrape = exporter.cost(seconds), exporter.scrape()
+            cost, scrape = exporter.cost(seconds, SCRAPE_INTERVAL), exporter.scrape()
             if sum(scrape.all("cuda_gpu_up")) != gpus:
                 raise RuntimeError("not every GPU is up")
             if sum(scrape.all("cuda_processes")) != processes:
                 raise RuntimeError("not every process is listed")
             if sum(scrape.all("cuda_allocation_info")) != processes // 2:
                 raise RuntimeError("not every job has its allocation")
-            return [name, len(scrape.series), *cost, *map(round, watch_polls(exporter, seconds))]
+            return [name, len(scrape.series), *cost, longest_poll_interval(exporter, seconds)]
 
 
 def main() -> None:
@@ -72,7 +72,7 @@ def main() -> None:
     seconds = parser.parse_args().seconds
     build()
     heading = ["GPUs", "Series", "CPU, ms/s", "PSS, MiB", "Median scrape, ms"]
-    heading += ["Longest poll interval, ms", "Busiest second, ms of CPU"]
+    heading.append("Longest poll interval, ms")
     machines = [(1, 0), (8, 0), (80, 0), (8, 1000), (80, 2500), (80, 10_000)]
     print_table([heading, *(row(gpus, processes, seconds) for gpus, processes in machines)])
 
