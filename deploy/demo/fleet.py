@@ -192,7 +192,8 @@ def serve(stack: ExitStack, exporter: str, listen: str) -> None:
         f"  export CUDA_EXPORTER_PROMETHEUS_URL=http://{listen}\n"
         f"  {exporter} fleet\n"
         f"  {exporter} report --job 4711\n"
-        f"  {exporter} usage --since 5m --by user --price 2.50\n\n"
+        f"  {exporter} usage --sort wasted --since 5m --by user --price 2.50\n\n"
+        "The fault of node-4 is staged, and so is the error that its exporter logs.\n"
         "Idle jobs are listed after 2 minutes, and job 4716 is hung after 11. Ctrl-C stops it all.",
         flush=True,
     )
