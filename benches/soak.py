@@ -27,6 +27,8 @@ FAULTS_AT_ONCE = 12
 FAULTS_PER_NODE_FAULT = 40
 # The longest backoff is 30 s, and a recovery may need a trial after it.
 RECOVERY_TIMEOUT = 120
+# A scrape sees at most one poll of each GPU, so the default polls come with 24,000 pods or more.
+PODS_PER_SCRAPE = 8
 FLAGS = ["--collector.process", "--collector.workload"]
 
 Series = dict[str, str]
@@ -190,6 +192,7 @@ class Soak:
             self.follow(fault, series)
         for _ in range(2):
             self.inject(series)
+        for _ in range(PODS_PER_SCRAPE):
             self.replace_a_pod()
         self.apply_faults()
 
