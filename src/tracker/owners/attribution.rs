@@ -233,7 +233,6 @@ impl Attribution {
         }
         // Work that the driver does not explain is that of a process that has ended, or of one
         // that is out of sight, whose share goes to nobody here. Otherwise it is only rounding.
-
         let departed = contenders.iter().filter_map(|(owner, departed)| departed.then_some(owner));
         let forgotten: Vec<&Owner> = departed.filter(|it| !claims.contains_key(it)).collect();
         let is_accounted_for =
